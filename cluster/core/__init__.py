@@ -1,0 +1,1 @@
+"""Records, keys and rules. Nothing here does I/O or reads a clock."""

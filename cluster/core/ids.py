@@ -1,0 +1,7 @@
+"""Generated ids. They sort by time, which keeps etcd's index writes close together."""
+
+ID_RANDOM_BITS = 64
+
+
+def make_id(now: float, random_bits: int) -> str:
+    return f"{int(now * 1000):011x}{random_bits:016x}"

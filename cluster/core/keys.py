@@ -1,0 +1,113 @@
+"""The layout of the store. Users' text is escaped, so it can only ever be one segment."""
+
+import re
+from urllib.parse import quote, unquote
+
+from cluster.core.records import Job, Parent
+
+# Every node mirrors `live/`. Nothing under `kept/` is held in memory.
+LIVE = "live/"
+FORMAT = "live/format"
+PING = "live/ping"
+NODE = "live/node/"
+JOB = "live/job/"
+GATE = "live/gate/"
+SCHEDULE = "live/schedule/"
+SIGNAL = "live/signal/"
+FRESH_LEDGER = "live/ledger/"
+TALLY = "live/tally/"
+KEPT_JOB = "kept/job/"
+BLOB = "kept/blob/"
+LEDGER = "kept/ledger/"
+EXPIRY = "kept/expiry/"
+
+_is_plain = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
+_END_OF_TIME = 10**17  # microseconds
+
+
+def escape(text: str) -> str:
+    return text if _is_plain(text) else quote(text, safe="")
+
+
+def join(prefix: str, *segments: str) -> str:
+    return prefix + "/".join(map(escape, segments))
+
+
+def split(prefix: str, key: str) -> list[str]:
+    return [unquote(segment) for segment in key[len(prefix) :].split("/")]
+
+
+def node(lease: int) -> str:
+    return f"{NODE}{lease:x}"
+
+
+def lease_of(node_key: str) -> int:
+    return int(node_key[len(NODE) :], 16)
+
+
+def job(queue: str, id: str) -> str:
+    return f"{JOB}{escape(queue)}/{escape(id)}"
+
+
+def kept(job_key: str) -> str:
+    return "kept" + job_key[4:]
+
+
+def all_blobs(job_key: str) -> str:
+    """The prefix for the blobs of every incarnation of an id."""
+    return f"{BLOB}{job_key[len(JOB) :]}/"
+
+
+def blobs(of: Job | Parent) -> str:
+    """The prefix for one incarnation's blobs. A parent gives its run's."""
+    return join(BLOB, of.queue, of.id, of.uid, "")
+
+
+def payload_of(job: Job) -> str:
+    return blobs(job) + "payload"
+
+
+def step_result(run: Job | Parent, slot: str) -> str:
+    """A step's result belongs to its run, so it lasts as long. `slot` is made of safe segments."""
+    return f"{blobs(run)}out/{slot}"
+
+
+def result_of(job: Job) -> str:
+    return step_result(job.parent, job.parent.slot) if job.parent else blobs(job) + "result"
+
+
+def checkpoints(job: Job) -> str:
+    return blobs(job) + "checkpoint/"
+
+
+def signals(run: Job | Parent) -> str:
+    return join(SIGNAL, run.queue, run.id, "")
+
+
+def gate(kind: str, name: str, value: str = "") -> str:
+    return join(GATE, kind, name, value)
+
+
+def queue_gate(queue: str) -> str:
+    return gate("queue", queue)
+
+
+def schedule(name: str) -> str:
+    return join(SCHEDULE, name)
+
+
+def tally(queue: str, task: str, state: str) -> str:
+    return join(TALLY, queue, task, state)
+
+
+def shelf(queue: str, task: str, state: str) -> str:
+    """The prefix for the filed ledger of one queue, task and state."""
+    return join(LEDGER, queue, task, state, "")
+
+
+def oldest_first(time: float) -> str:
+    return f"{round(time * 1e6):017d}"
+
+
+def newest_first(time: float) -> str:
+    return f"{_END_OF_TIME - 1 - round(time * 1e6):017d}"

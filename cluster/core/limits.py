@@ -1,0 +1,34 @@
+"""Every limit on size, count and depth. docs/limits.md states them for users."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+NAME_LENGTH = 256  # ids, queues, tasks, gates, ordering keys and checkpoints, in characters
+PAYLOAD_BYTES = MIB  # also results, checkpoints and workflow graphs
+FALLBACK_BYTES = 16 * KIB  # a fallback's payload travels in the job's record
+INLINE_BYTES = 2 * KIB  # anything larger is stored beside the record, and written once
+JOINED_BYTES = 256 * MIB  # one step's payload, with the results that it refers to
+JSON_DEPTH = 100
+PROGRESS_BYTES = 4 * KIB
+REASON_LENGTH = 1000
+TRACEBACK_LENGTH = 8000
+TRACE_LENGTH = 1024
+HISTORY_LENGTH = 25
+CHECKPOINTS = 10_000
+CHECKPOINT_TOTAL_BYTES = 16 * MIB
+
+BATCH_JOBS = 1000  # in one enqueue request
+REQUEST_BYTES = 8 * MIB
+PAGE_JOBS = 1000
+EVENT_BUFFER = 20_000  # events held for one slow reader
+
+ATTEMPTS = 1_000_000
+LISTED_DELAYS = 100
+LISTED_ERRORS = 32
+PRIORITY = 1_000_000  # either sign
+SECONDS = 100 * 365 * 86400.0  # any duration
+
+RUN_STEPS = 1000
+MAP_ITEMS = 100_000
+
+RESEND_WINDOW = 300.0  # a client never resends an enqueue that is older than this

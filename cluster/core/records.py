@@ -1,0 +1,214 @@
+"""What is stored. Times are Unix seconds; payloads and results are JSON text."""
+
+from typing import Any, Literal
+
+from cluster.core.policy import Options, RatePolicy, Ref, TaskSpec, Value
+
+FORMAT = 1
+
+State = Literal["waiting", "delayed", "running", "succeeded", "failed", "cancelled"]
+FinalState = Literal["succeeded", "failed", "cancelled"]
+STATES: tuple[State, ...] = ("waiting", "delayed", "running", "succeeded", "failed", "cancelled")
+FINAL_STATES: tuple[FinalState, ...] = ("succeeded", "failed", "cancelled")
+
+# How an attempt ended. "released" is a hand-back, which spends nothing.
+Ending = Literal["succeeded", "error", "timeout", "lost", "released", "cancelled"]
+
+
+class Record(Value, frozen=True, kw_only=True):
+    """The value of one key."""
+
+    unknown: dict[str, Any] | None = None  # a newer node's fields, written back as they were
+
+
+class Failure(Value, frozen=True):
+    reason: str  # one line for people, such as "ValueError: no such village"
+    type: str = ""  # the exception's class, or Timeout, Lost, Cancelled, Expired, BreakerOpen, BadPayload
+    traceback: str = ""
+
+
+class PastAttempt(Value, frozen=True):
+    attempt: int
+    node: str
+    started: float
+    ended: float
+    outcome: Ending
+    reason: str = ""
+
+
+class Cause(Value, frozen=True):
+    """Why a fallback or an on_failure hook runs: the call that failed."""
+
+    id: str
+    task: str
+    attempt: int
+    error: Failure
+
+
+class Replaced(Value, frozen=True):
+    """The call that a fallback took the place of. A retry by hand brings it back."""
+
+    task: str
+    payload: str
+    refs: tuple[Ref, ...] = ()
+    options: Options | None = None
+
+
+class Parent(Value, frozen=True):
+    """Ties a step's job to its run."""
+
+    queue: str
+    id: str
+    uid: str
+    slot: str  # the run's own name for this job: a step, an item or an undo
+    step: str = ""  # for people
+
+
+class Job(Record, frozen=True):
+    queue: str
+    id: str
+    task: str  # for a run, the workflow's name
+    created: float
+    payload: str = ""  # empty: in the job's payload blob
+    token: str = ""  # tells incarnations of a caller's id apart; empty when the id was generated
+    options: Options | None = None  # the call's own; the task's are applied when needed
+    trace: str = ""
+
+    # Where it stands in line.
+    priority: int = 0
+    due: float = 0.0  # 0 when never delayed, so that no clock can hold it back
+    expires: float = 0.0  # 0 once it has started
+    order_key: str = ""
+    keys: tuple[tuple[str, str], ...] = ()  # the arguments that its gates are keyed by
+    avoid: str = ""  # the signature of a task version that could not decode the payload
+    alone: bool = False  # it may have killed its executor, so it gets a process to itself
+
+    # The claim. It is valid exactly while the node key of the `owner` lease exists.
+    owner: int = 0
+    node: str = ""
+    attempt: int = 0
+    started: float = 0.0
+    holds: tuple[str, ...] = ()  # keys of the gates in which this attempt takes a place
+    cancel: bool = False  # asks the owner to stop the code
+    progress: str = ""
+
+    errors: int = 0  # spent from the retry budget
+    losses: int = 0  # spent from the loss budget
+    history: tuple[PastAttempt, ...] = ()  # never a success: the fields above describe that
+    error: Failure | None = None
+    blobs: bool = False  # something is stored under the job's blob prefix
+    checkpointed: bool = False
+    cause: Cause | None = None
+    replaced: Replaced | None = None
+
+    parent: Parent | None = None
+    refs: tuple[Ref, ...] = ()
+    run: str = ""  # set on a workflow's run, which is never claimed: its state, as JSON
+
+    # Set once finished.
+    state: FinalState | None = None
+    finished: float = 0.0
+    keep: float = 0.0
+    result: str = ""  # empty after a success: in the blob that `keys.result_of` names
+
+    @property
+    def uid(self) -> str:
+        return self.token or self.id
+
+
+class Member(Record, frozen=True):
+    """A live node: the only key on its lease."""
+
+    name: str
+    started: float
+    address: str = ""
+    version: str = ""
+    queues: tuple[str, ...] = ()  # empty: all
+    tasks: tuple[TaskSpec, ...] = ()
+    concurrency: int = 0
+    processes: int = 0
+    draining: bool = False
+
+
+class Gate(Record, frozen=True):
+    """What a claim guards, or swaps, to pass a limit, a rate, a breaker or a pause.
+
+    Holders are not listed: they are the running jobs that name the gate. Every claim that takes a
+    place swaps this record, so a view that shows its current revision misses no holder.
+    """
+
+    used: float = 0.0  # when a claim last swapped it
+    next_start: float = 0.0  # a rate's clock
+    failures: int = 0
+    open_until: float = 0.0  # a breaker is half open from then until a probe ends
+
+    # An operator's settings, on a queue's gate.
+    paused: bool = False
+    limit: int = 0
+    rate: RatePolicy | None = None
+    max_backlog: int = 0
+
+
+class Schedule(Record, frozen=True):
+    cursor: float  # no tick at or before this will fire
+    versions: tuple[str, ...] = ()  # digests of its definitions, in order of first appearance
+    paused: bool = False
+    last_queue: str = ""
+    last_id: str = ""
+
+
+class Batch(Value, frozen=True):
+    """Jobs that finished alike in one commit."""
+
+    queue: str
+    task: str
+    state: FinalState
+    finished: float
+    keep: float
+    attempt: int
+    reason: str
+    blobs: bool
+    evictable: bool  # succeeded, with a generated id and default retention
+    run: bool
+    ids: tuple[str, ...] = ()
+    revision: int = 0  # of their kept records; set when the batch is filed
+
+
+class Removal(Value, frozen=True):
+    """Kept jobs that went away in one commit."""
+
+    queue: str
+    task: str
+    state: FinalState
+    count: int = 1
+
+
+class Ledger(Record, frozen=True):
+    """Fresh under `live/`, where it tells every node what finished; then filed under `kept/`."""
+
+    batches: tuple[Batch, ...] = ()
+    removals: tuple[Removal, ...] = ()
+
+
+class Tally(Record, frozen=True):
+    """How many jobs the filed ledger holds for one queue, task and state."""
+
+    count: int = 0
+    newest: float = 0.0
+
+
+class Signal(Value, frozen=True):
+    """A step's job has finished."""
+
+    slot: str
+    state: FinalState
+    attempts: int  # 0: it never started
+    started: float
+    finished: float
+    unsure: bool = False  # an attempt was cut short, so it may have had its effect
+    reason: str = ""
+    fell_back: bool = False
+
+
+class Signals(Record, frozen=True):
+    signals: tuple[Signal, ...]

@@ -1,0 +1,48 @@
+"""What callers ask of the service."""
+
+from typing import Literal
+
+from cluster.core.policy import Options, RatePolicy, Value
+from cluster.core.records import State
+
+Action = Literal["retry", "cancel", "delete", "run_now"]
+
+
+class NewJob(Value, frozen=True):
+    task: str
+    payload: str = "{}"
+    queue: str = ""  # empty: the task's
+    id: str = ""  # empty: `token` is the id
+    token: str = ""  # the client's own id for this request, so that a resend is no duplicate
+    delay: float = 0.0
+    run_at: float = 0.0
+    replace: bool = False  # take the place of a job with this id that has not started
+    options: Options | None = None
+    trace: str = ""  # a W3C traceparent
+
+
+class Enqueued(Value, frozen=True):
+    queue: str
+    id: str
+    state: State
+    duplicate: bool = False  # the id named a job already, and `state` is that job's
+    replaced: bool = False
+
+
+class JobFilter(Value, frozen=True):
+    """An empty field matches everything."""
+
+    queue: str = ""
+    state: State | None = None
+    task: str = ""
+    runs: bool = False  # only workflow runs
+
+
+class QueueUpdate(Value, frozen=True):
+    """None leaves a setting as it is; 0 and `clear_rate` remove one."""
+
+    paused: bool | None = None
+    limit: int | None = None
+    rate: RatePolicy | None = None
+    clear_rate: bool = False
+    max_backlog: int | None = None

@@ -1,0 +1,137 @@
+"""What the service answers. Times are Unix seconds, 0 for never; JSON is text, empty for none."""
+
+from typing import Literal
+
+from cluster.core.policy import RatePolicy, Value
+from cluster.core.records import Failure, PastAttempt, State
+
+
+class JobInfo(Value, frozen=True):
+    queue: str
+    id: str
+    task: str
+    state: State
+    created: float
+    attempt: int = 0
+    max_attempts: int = 0
+    priority: int = 0
+    payload: str = ""  # listings leave out large payloads and results
+    result: str = ""
+    progress: str = ""
+    error: Failure | None = None  # the latest, unless the job succeeded
+    history: tuple[PastAttempt, ...] = ()
+    node: str = ""
+    due: float = 0.0
+    started: float = 0.0
+    finished: float = 0.0
+    kept_until: float = 0.0
+    order_key: str = ""
+    cancelling: bool = False
+    fallback_for: str = ""  # the task that `task` stands in for
+    is_run: bool = False
+    run_queue: str = ""  # the run that this job is a step of
+    run_id: str = ""
+    step: str = ""
+
+
+class JobPage(Value, frozen=True):
+    jobs: tuple[JobInfo, ...]
+    next_page: str = ""
+
+
+class BulkProgress(Value, frozen=True):
+    """Running totals of an action by filter. A dry run gives `total` and a sample, and changes nothing."""
+
+    total: int
+    changed: int = 0
+    skipped: int = 0  # no longer in a state that fits
+    sample: tuple[JobInfo, ...] = ()
+
+
+class QueueInfo(Value, frozen=True):
+    name: str
+    waiting: int = 0
+    delayed: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    oldest_waiting: float = 0.0  # its age in seconds
+    unserved: int = 0  # waiting jobs whose task no live node runs in this queue
+    paused: bool = False
+    limit: int = 0
+    rate: RatePolicy | None = None
+    max_backlog: int = 0
+
+
+class NodeInfo(Value, frozen=True):
+    name: str
+    lease: str
+    address: str
+    version: str
+    started: float
+    running: int
+    concurrency: int
+    processes: int
+    queues: tuple[str, ...] = ()  # empty: all
+    tasks: tuple[str, ...] = ()
+    draining: bool = False
+    clock_offset: float = 0.0  # its clock minus the answering node's
+
+
+class StoreInfo(Value, frozen=True):
+    used: int  # bytes in use on the fullest member
+    quota: int
+    limit: int  # enqueues are refused from here
+    backlog: int
+    max_backlog: int
+    refusal: str = ""  # why enqueues are refused now
+
+
+class GateInfo(Value, frozen=True):
+    kind: Literal["limit", "rate", "breaker"]
+    name: str
+    rule: str  # in words, such as "5 at once per tenant"
+    state: Literal["free", "full", "closed", "open", "half_open"]
+    key: str = ""  # the argument's value, for a gate per key
+    running: int = 0
+    waiting: int = 0
+    failures: int = 0
+    until: float = 0.0
+
+
+class ScheduleInfo(Value, frozen=True):
+    name: str
+    task: str
+    queue: str
+    rule: str  # in words, such as "0 9 * * * (Europe/Paris)"
+    next_tick: float
+    paused: bool = False
+    declared: bool = True  # by some live node
+    last_id: str = ""
+
+
+class Reason(Value, frozen=True):
+    """One answer to `why`. The code is for scripts."""
+
+    code: str
+    text: str
+
+
+EventKind = Literal[
+    "started", "progress", "retrying", "succeeded", "failed", "cancelled",
+    "breaker_opened", "breaker_closed", "fell_behind",
+]  # fmt: skip
+
+
+class Event(Value, frozen=True):
+    kind: EventKind
+    time: float
+    queue: str = ""
+    id: str = ""
+    task: str = ""
+    attempt: int = 0
+    node: str = ""
+    detail: str = ""  # the reason, the progress as JSON, or the breaker's name
+    due: float = 0.0  # of the retry
+    missed: int = 0  # events dropped, for "fell_behind"

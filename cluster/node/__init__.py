@@ -1,0 +1,1 @@
+"""One node: its lease, mirror, duties and service. No gRPC, threads or subprocesses."""

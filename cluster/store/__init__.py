@@ -1,0 +1,1 @@
+"""The store port, its two implementations and the committer. Nothing here knows of jobs."""
