@@ -1,6 +1,7 @@
 """What the store reads and writes. Keys are ASCII, and relative to the namespace."""
 
 from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
@@ -13,6 +14,7 @@ TXN_BYTES = 1_400_000
 
 Guard = tuple[str, int]
 Put = tuple[str, bytes]
+R = TypeVar("R")
 
 
 class Item(Struct, gc=False):
@@ -20,6 +22,13 @@ class Item(Struct, gc=False):
     value: bytes  # empty in a watch event for a deleted key; no stored value is empty
     revision: int
     created: int = 0  # the revision at which the key last came into being
+
+
+class Stored(Struct, Generic[R], frozen=True, gc=False):
+    """A decoded record, with the revision to guard when changing it."""
+
+    record: R
+    revision: int
 
 
 class Change(Struct, gc=False):

@@ -19,10 +19,9 @@ TALLY = "live/tally/"
 KEPT_JOB = "kept/job/"
 BLOB = "kept/blob/"
 LEDGER = "kept/ledger/"
-EXPIRY = "kept/expiry/"
 
 _is_plain = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
-_END_OF_TIME = 10**17  # microseconds
+_END_OF_TIME = 10**17 - 1  # microseconds
 
 
 def escape(text: str) -> str:
@@ -50,7 +49,7 @@ def job(queue: str, id: str) -> str:
 
 
 def kept(job_key: str) -> str:
-    return "kept" + job_key[4:]
+    return KEPT_JOB + job_key[len(JOB) :]
 
 
 def all_blobs(job_key: str) -> str:
@@ -100,9 +99,19 @@ def tally(queue: str, task: str, state: str) -> str:
     return join(TALLY, queue, task, state)
 
 
-def shelf(queue: str, task: str, state: str) -> str:
-    """The prefix for the filed ledger of one queue, task and state."""
-    return join(LEDGER, queue, task, state, "")
+def shelf(tally_key: str) -> str:
+    """The prefix for the filed ledger that a tally counts."""
+    return f"{LEDGER}{tally_key[len(TALLY) :]}/"
+
+
+def pages(tally_key: str) -> str:
+    """A shelf's pages, newest first."""
+    return shelf(tally_key) + "page/"
+
+
+def expiries(tally_key: str, evictable: bool) -> str:
+    """Pointers to a shelf's pages, in the order in which they expire."""
+    return shelf(tally_key) + ("evictable/" if evictable else "expiry/")
 
 
 def oldest_first(time: float) -> str:
@@ -110,4 +119,10 @@ def oldest_first(time: float) -> str:
 
 
 def newest_first(time: float) -> str:
-    return f"{_END_OF_TIME - 1 - round(time * 1e6):017d}"
+    return f"{_END_OF_TIME - round(time * 1e6):017d}"
+
+
+def time_in(key: str, prefix: str, newest: bool = False) -> float:
+    """The time that follows `prefix`, to the microsecond."""
+    number = int(key[len(prefix) : len(prefix) + 17])
+    return (_END_OF_TIME - number if newest else number) / 1e6

@@ -13,6 +13,7 @@ PROGRESS_BYTES = 4 * KIB
 REASON_LENGTH = 1000
 TRACEBACK_LENGTH = 8000
 TRACE_LENGTH = 1024
+TOKEN_LENGTH = 64
 HISTORY_LENGTH = 25
 CHECKPOINTS = 10_000
 CHECKPOINT_TOTAL_BYTES = 16 * MIB
@@ -31,4 +32,5 @@ SECONDS = 100 * 365 * 86400.0  # any duration
 RUN_STEPS = 1000
 MAP_ITEMS = 100_000
 
-RESEND_WINDOW = 300.0  # a client never resends an enqueue that is older than this
+RESEND_WINDOW = 60.0  # a client never resends an enqueue that is older than this
+CLOCK_SKEW = 5.0  # a node whose clock is further from its peers' suspends timed duties

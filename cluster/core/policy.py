@@ -12,6 +12,7 @@ from cluster.core.errors import InvalidInput
 
 DEFAULT_QUEUE = "default"
 RUN_QUEUE = "workflows"
+DEFAULT_KEEP = 24 * 3600.0
 HOOK_SUFFIX = ":on_failure"  # a task's on_failure hook is a task of its own, under this suffix
 
 
@@ -94,7 +95,7 @@ class Settings(Struct, frozen=True, gc=False):
     priority: int = 0
     retry: RetryPolicy = RetryPolicy()
     timeout: float = 30 * 60.0
-    keep_success: float = 24 * 3600.0
+    keep_success: float | None = None  # DEFAULT_KEEP, or less if the store runs short of space
     keep_failure: float = 30 * 24 * 3600.0
     expires: float | None = None
     fallback: Fallback | None = None

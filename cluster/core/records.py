@@ -6,6 +6,9 @@ from cluster.core.policy import Options, RatePolicy, Ref, TaskSpec, Value
 
 FORMAT = 1
 
+# A time or span that is not set. msgspec leaves a default out only if it is this very object.
+UNSET = 0.0
+
 State = Literal["waiting", "delayed", "running", "succeeded", "failed", "cancelled"]
 FinalState = Literal["succeeded", "failed", "cancelled"]
 STATES: tuple[State, ...] = ("waiting", "delayed", "running", "succeeded", "failed", "cancelled")
@@ -76,8 +79,8 @@ class Job(Record, frozen=True):
 
     # Where it stands in line.
     priority: int = 0
-    due: float = 0.0  # 0 when never delayed, so that no clock can hold it back
-    expires: float = 0.0  # 0 once it has started
+    due: float = UNSET  # 0 when never delayed, so that no clock can hold it back
+    expires: float = UNSET  # 0 once it has started
     order_key: str = ""
     keys: tuple[tuple[str, str], ...] = ()  # the arguments that its gates are keyed by
     avoid: str = ""  # the signature of a task version that could not decode the payload
@@ -87,7 +90,7 @@ class Job(Record, frozen=True):
     owner: int = 0
     node: str = ""
     attempt: int = 0
-    started: float = 0.0
+    started: float = UNSET
     holds: tuple[str, ...] = ()  # keys of the gates in which this attempt takes a place
     cancel: bool = False  # asks the owner to stop the code
     progress: str = ""
@@ -107,13 +110,26 @@ class Job(Record, frozen=True):
 
     # Set once finished.
     state: FinalState | None = None
-    finished: float = 0.0
-    keep: float = 0.0
+    finished: float = UNSET
+    keep: float = UNSET
+    evictable: bool = False  # succeeded, with a generated id and default retention
     result: str = ""  # empty after a success: in the blob that `keys.result_of` names
 
     @property
     def uid(self) -> str:
         return self.token or self.id
+
+
+class Format(Record, frozen=True):
+    version: int
+
+
+class Ping(Record, frozen=True):
+    """Shows a node's clock to its peers, and shows the node how far its mirror has come."""
+
+    lease: int
+    time: float
+    ask: bool = False  # peers should ping back
 
 
 class Member(Record, frozen=True):
@@ -137,10 +153,10 @@ class Gate(Record, frozen=True):
     place swaps this record, so a view that shows its current revision misses no holder.
     """
 
-    used: float = 0.0  # when a claim last swapped it
-    next_start: float = 0.0  # a rate's clock
+    idle_from: float = UNSET  # from then on, and with no holders, it says no more than no record
+    next_start: float = UNSET  # a rate's clock
     failures: int = 0
-    open_until: float = 0.0  # a breaker is half open from then until a probe ends
+    open_until: float = UNSET  # a breaker is half open from then until a probe ends
 
     # An operator's settings, on a queue's gate.
     paused: bool = False
@@ -168,7 +184,7 @@ class Batch(Value, frozen=True):
     attempt: int
     reason: str
     blobs: bool
-    evictable: bool  # succeeded, with a generated id and default retention
+    evictable: bool
     run: bool
     ids: tuple[str, ...] = ()
     revision: int = 0  # of their kept records; set when the batch is filed
@@ -194,7 +210,9 @@ class Tally(Record, frozen=True):
     """How many jobs the filed ledger holds for one queue, task and state."""
 
     count: int = 0
-    newest: float = 0.0
+    newest: float = UNSET
+    expires: float = UNSET  # no page that must be kept expires before this
+    evictable_expires: float = UNSET  # and no evictable page
 
 
 class Signal(Value, frozen=True):

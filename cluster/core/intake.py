@@ -1,0 +1,148 @@
+"""From a caller's request to a job's first record."""
+
+from collections.abc import Mapping, Sequence
+from hashlib import blake2s
+
+import msgspec
+from msgspec.structs import replace
+
+from cluster.core import limits
+from cluster.core.checks import arguments_of, check_count, check_json_size, check_name, check_seconds
+from cluster.core.errors import InvalidInput, UnknownTask, suggest
+from cluster.core.policy import Options, TaskSpec, settings_of
+from cluster.core.records import UNSET, Job
+from cluster.core.requests import NewJob
+
+Arguments = Mapping[str, msgspec.Raw]
+# Each task's versions on the live nodes. They differ only during a rolling deploy.
+Tasks = Mapping[str, Sequence[TaskSpec]]
+
+_KEY_LENGTH = 100
+_LATEST_TIME = 2 * limits.SECONDS
+
+
+def new_job(request: NewJob, tasks: Tasks, generated_id: str, now: float) -> Job:
+    """Raises InvalidInput. The payload is still inline, whatever its size."""
+    check_identity(request.queue, request.id, request.token, request.trace)
+    arguments = check_call(request.task, request.payload, request.queue, request.options, tasks)
+    spec = tasks[request.task][0] if request.task in tasks else None
+    token = request.token or generated_id
+    job = Job(
+        request.queue or (spec.queue if spec else ""),
+        request.id or token,
+        request.task,
+        now,
+        request.payload,
+        token if request.id else "",
+        request.options,
+        request.trace,
+    )
+    if request.delay or request.run_at:
+        job = replace(job, due=_due(request, now))
+    if request.replace and not request.id:
+        raise InvalidInput("replace needs an id, to say which job to replace")
+    return apply_task(job, spec, arguments)
+
+
+def apply_task(job: Job, spec: TaskSpec | None, arguments: Arguments | None) -> Job:
+    """Fills in what decides a new job's place in line. Without `arguments`, a node stamps it later."""
+    if job.options or (spec and spec.options):
+        settings = settings_of(job.options, spec.options if spec else None)
+        expires = max(job.due, job.created) + settings.expires if settings.expires else UNSET
+        job = replace(job, priority=settings.priority, expires=expires, order_key=settings.order_key or "")
+    if spec and arguments is not None and needs_stamp(job, spec):
+        job = stamp(job, spec, arguments)
+    return job
+
+
+def check_identity(queue: str, id: str, token: str, trace: str) -> None:
+    if queue:
+        check_name("a queue's name", queue)
+    if id:
+        check_name("a job's id", id)
+    if len(token) > limits.TOKEN_LENGTH or len(trace) > limits.TRACE_LENGTH:
+        check_count("the token's length", len(token), 0, limits.TOKEN_LENGTH)
+        check_count("the trace context's length", len(trace), 0, limits.TRACE_LENGTH)
+
+
+def check_call(task: str, payload: str, queue: str, options: Options | None, tasks: Tasks) -> Arguments:
+    """Checks what a node can without the code: names and sizes. Executors check the types."""
+    check_json_size("the payload", payload)
+    arguments = arguments_of(payload)
+    if task in tasks:
+        _check_arguments(arguments, tasks[task])
+    else:
+        check_name("a task's name", task)
+        if not queue:
+            hint = suggest(task, tasks) or ". To let the job wait for such a node, name its queue"
+            raise UnknownTask(f"no live node has the task {task!r}{hint}")
+    if options and (fallback := options.fallback):
+        if task in tasks and fallback.task not in tasks:
+            raise UnknownTask(
+                f"no live node has the fallback {fallback.task!r}{suggest(fallback.task, tasks)}"
+            )
+        if fallback.payload:
+            check_json_size("the fallback's payload", fallback.payload, limits.FALLBACK_BYTES)
+            arguments_of(fallback.payload, "the fallback's payload")
+    return arguments
+
+
+def key_names(spec: TaskSpec) -> list[str]:
+    return [gate.key for gate in (spec.limit, spec.rate, spec.breaker) if gate and gate.key]
+
+
+def needs_stamp(job: Job, spec: TaskSpec) -> bool:
+    """Whether the record lacks an argument's value that the task's gates or ordering go by."""
+    if spec.order_by and not job.order_key:
+        return True
+    if not (spec.limit or spec.rate or spec.breaker):
+        return False
+    return not dict(job.keys).keys() >= set(key_names(spec))
+
+
+def stamp(job: Job, spec: TaskSpec, arguments: Arguments) -> Job:
+    # Keys that another version of the task needs stay, so two versions never undo each other.
+    found = dict(job.keys) | {name: _key_text(arguments, name) for name in key_names(spec)}
+    order_key = job.order_key or (_key_text(arguments, spec.order_by) if spec.order_by else "")
+    return replace(job, keys=tuple(sorted(found.items())), order_key=order_key)
+
+
+def _key_text(arguments: Arguments, name: str) -> str:
+    raw = bytes(arguments.get(name, b"null"))
+    try:
+        value = msgspec.json.decode(raw)
+    except msgspec.DecodeError:  # a number too large to parse is still a key
+        value = raw.decode()
+    text = value if value and isinstance(value, str) else msgspec.json.encode(value, order="sorted").decode()
+    if len(text) <= _KEY_LENGTH:
+        return text
+    return f"{text[:40]}~{blake2s(text.encode(), digest_size=16).hexdigest()}"
+
+
+def _due(request: NewJob, now: float) -> float:
+    if request.delay and request.run_at:
+        raise InvalidInput("give a delay or a time to run at, not both")
+    check_seconds("delay", request.delay)
+    if not 0 <= request.run_at <= _LATEST_TIME:
+        raise InvalidInput(f"run_at must be a Unix time in seconds, not {request.run_at!r}")
+    due = request.run_at or now + request.delay
+    return due if due > now else UNSET
+
+
+def _check_arguments(arguments: Arguments, versions: Sequence[TaskSpec]) -> None:
+    for spec in versions:
+        if tuple(arguments) == spec.params or not _mismatch(arguments, spec):
+            return
+    raise InvalidInput(_mismatch(arguments, versions[0]))
+
+
+def _mismatch(arguments: Arguments, spec: TaskSpec) -> str:
+    for name in () if spec.open_params else arguments:
+        if name not in spec.params:
+            name = name[: limits.NAME_LENGTH]
+            hint = suggest(name, spec.params) or f"; it takes {', '.join(spec.params) or 'none'}"
+            return f"the task {spec.name!r} has no argument {name!r}{hint}"
+    for name in spec.required:
+        if name not in arguments:
+            return f"the task {spec.name!r} needs the argument {name!r}"
+    return ""

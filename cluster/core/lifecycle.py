@@ -1,0 +1,214 @@
+"""A job's transitions. Each takes a record and gives the next; one with a `state` is finished."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cluster.core import limits, retry
+from cluster.core.policy import DEFAULT_KEEP, HOOK_SUFFIX, Fallback, Options, Settings
+from cluster.core.records import (
+    UNSET,
+    Cause,
+    Ending,
+    Failure,
+    FinalState,
+    Job,
+    PastAttempt,
+    Replaced,
+    State,
+)
+
+CANCELLED = Failure("cancelled on request", "Cancelled")
+EXPIRED = Failure("expired: it did not start in time", "Expired")
+
+# Nodes die for many reasons, and all their jobs must restart at once. Only a job that keeps
+# being there when one dies is suspected.
+_NODE_LOSSES_BEFORE_ALONE = 3
+_WAIT_FOR_OTHER_VERSION = 1.0
+
+
+class Outcome(Struct, frozen=True, gc=False):
+    """How an attempt ended."""
+
+    ending: Ending
+    result: str = ""
+    error: Failure | None = None
+    final: bool = False  # no retry can help
+    retry_after: float | None = None
+    alone: bool = False  # it brought down its executor, or may have
+    avoid: str = ""  # this version of the task cannot decode the payload, but another may
+
+
+def state_of(job: Job, owner_alive: bool, now: float) -> State:
+    if job.state:
+        return job.state
+    if job.run or (job.owner and owner_alive):
+        return "running"
+    return "delayed" if job.due > now else "waiting"
+
+
+def is_expired(job: Job, now: float) -> bool:
+    """Whether a finished job's retention has ended. Its id is free from then, swept or not."""
+    return job.state is not None and job.finished + job.keep <= now
+
+
+def claim(job: Job, lease: int, node: str, now: float, holds: tuple[str, ...] = ()) -> Job:
+    if job.owner:
+        job = _lose_with_node(job, now)
+    return replace(
+        job,
+        owner=lease,
+        node=node,
+        attempt=job.attempt + 1,
+        started=now,
+        holds=holds,
+        expires=UNSET,
+        progress="",
+        avoid="",
+    )
+
+
+def unclaim(job: Job) -> Job:
+    """Takes back a claim whose attempt never started."""
+    return _requeue(replace(job, attempt=job.attempt - 1, started=UNSET), job.due)
+
+
+def after_attempt(job: Job, outcome: Outcome, settings: Settings, now: float, chance: float) -> Job:
+    if outcome.ending == "succeeded":  # even after a cancel: the work is done
+        return finish(job, "succeeded", None, settings, now)
+    job = _remember(job, outcome, now)
+    if job.cancel:
+        return finish(job, "cancelled", CANCELLED, settings, now)
+    if outcome.avoid:
+        return _requeue(replace(job, avoid=outcome.avoid), now + _WAIT_FOR_OTHER_VERSION)
+    if outcome.ending in ("released", "cancelled"):
+        return _requeue(job, job.due)
+    if outcome.ending == "lost":
+        return _requeue(job, job.due) if job.losses < retry.LOSS_BUDGET else _fail(job, settings, now)
+    if outcome.ending == "timeout" and settings.fallback and not job.replaced:
+        return _fall_back(job, settings.fallback, settings)
+    if outcome.final or not retry.has_budget(settings.retry, job.errors):
+        return _fail(job, settings, now)
+    if outcome.retry_after is not None:
+        return _requeue(job, now + outcome.retry_after)
+    return _requeue(job, now + retry.backoff(settings.retry, job.errors, chance))
+
+
+def ends_with_owner(job: Job) -> bool:
+    """Whether the owner's death leaves nothing to take over."""
+    return job.cancel or job.losses + 1 >= retry.LOSS_BUDGET
+
+
+def after_owner_died(job: Job, settings: Settings, now: float) -> Job:
+    """Ends a job for which `ends_with_owner` holds."""
+    return (
+        cancel(job, False, settings, now) if job.cancel else _fail(_lose_with_node(job, now), settings, now)
+    )
+
+
+def cancel(job: Job, owner_alive: bool, settings: Settings, now: float) -> Job:
+    """Running code must stop first, so its owner is only asked; so is a run, which must roll back."""
+    if state_of(job, owner_alive, now) == "running":
+        return replace(job, cancel=True)
+    return finish(_lose_with_node(job, now) if job.owner else job, "cancelled", CANCELLED, settings, now)
+
+
+def refuse(job: Job, breaker: str, use_fallback: bool, settings: Settings, now: float) -> Job:
+    """Fails a job fast, or falls back, because its breaker is open."""
+    job = _lose_with_node(job, now) if job.owner else job
+    job = replace(job, error=Failure(f"the breaker {breaker!r} is open", "BreakerOpen"))
+    if use_fallback and settings.fallback and not job.replaced:
+        return _fall_back(job, settings.fallback, settings)
+    return _fail(job, settings, now)
+
+
+def finish(job: Job, state: FinalState, error: Failure | None, settings: Settings, now: float) -> Job:
+    keep = settings.keep_success if state == "succeeded" else settings.keep_failure
+    return replace(
+        job,
+        state=state,
+        finished=now,
+        keep=DEFAULT_KEEP if keep is None else keep,
+        evictable=keep is None and not job.token,
+        error=error,
+        owner=0,
+        holds=(),
+        cancel=False,
+    )
+
+
+def revive(job: Job, fresh: bool) -> Job:
+    """A retry by hand: the original call, with full budgets."""
+    if old := job.replaced:
+        job = replace(job, task=old.task, payload=old.payload, refs=old.refs, options=old.options)
+        job = replace(job, replaced=None, cause=None, keys=())
+    if fresh:
+        job = replace(job, attempt=0, history=(), error=None, checkpointed=False, node="", started=UNSET)
+    job = replace(job, state=None, finished=UNSET, keep=UNSET, expires=UNSET, progress="")
+    return replace(job, errors=0, losses=0, alone=False, due=UNSET)
+
+
+def failure_hook(job: Job, id: str) -> Job:
+    """The job that runs the on_failure hook of a failed one."""
+    call = job.replaced or job
+    return Job(
+        job.queue,
+        id,
+        call.task + HOOK_SUFFIX,
+        job.finished,
+        payload=call.payload,
+        refs=call.refs,
+        trace=job.trace,
+        cause=_cause(job, call.task),
+    )
+
+
+def _requeue(job: Job, due: float) -> Job:
+    return replace(job, owner=0, holds=(), due=due)
+
+
+def _fail(job: Job, settings: Settings, now: float) -> Job:
+    if settings.fallback and settings.fallback.on_failure and not job.replaced:
+        return _fall_back(job, settings.fallback, settings)
+    return finish(job, "failed", job.error, settings, now)
+
+
+def _fall_back(job: Job, fallback: Fallback, settings: Settings) -> Job:
+    """The fallback runs under its own task's rules, but keeps the job's id, place and retention."""
+    kept = Options(keep_success=settings.keep_success, keep_failure=settings.keep_failure)
+    swapped = replace(
+        job,
+        task=fallback.task,
+        payload=fallback.payload or job.payload,
+        refs=fallback.refs if fallback.payload else job.refs,
+        options=kept,
+        replaced=Replaced(job.task, job.payload, job.refs, job.options),
+        cause=_cause(job, job.task),
+    )
+    return _requeue(replace(swapped, errors=0, losses=0, alone=False, keys=(), expires=UNSET), job.due)
+
+
+def _cause(job: Job, task: str) -> Cause:
+    return Cause(job.id, task, job.attempt, job.error or Failure("failed"))
+
+
+def _lose_with_node(job: Job, now: float) -> Job:
+    error = Failure(f"lost: the node {job.node!r} died or lost its lease", "Lost")
+    suspect = job.losses + 1 >= _NODE_LOSSES_BEFORE_ALONE
+    return _remember(job, Outcome("lost", error=error, alone=suspect), now)
+
+
+def _remember(job: Job, outcome: Outcome, now: float) -> Job:
+    """Adds an unsuccessful attempt to the history, and spends its budget."""
+    reason = outcome.error.reason if outcome.error else ""
+    past = PastAttempt(job.attempt, job.node, job.started, now, outcome.ending, reason)
+    history = (*job.history, past)
+    if len(history) > limits.HISTORY_LENGTH:  # the first failure often explains the rest
+        history = history[:1] + history[2:]
+    return replace(
+        job,
+        history=history,
+        error=job.error if outcome.ending == "released" else outcome.error,
+        errors=job.errors + (outcome.ending in ("error", "timeout")),
+        losses=job.losses + (outcome.ending == "lost"),
+        alone=job.alone or outcome.alone,
+    )

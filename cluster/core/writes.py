@@ -1,0 +1,170 @@
+"""Transitions as guarded writes, and many writes as one change."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cluster.core import keys, limits
+from cluster.core.changes import ABSENT, Change, Guard, Put
+from cluster.core.codec import encode
+from cluster.core.records import Batch, Job, Ledger, Removal, Signal, Signals
+
+# Under etcd's limits, with room for a txn to hold 16 such changes.
+WIDTH = 112
+_BYTES = 256 * limits.KIB
+_BATCHES = 32  # filing one takes three operations, and a fresh ledger is filed in one change
+_CUT_SHORT = ("timeout", "lost", "released", "cancelled")
+
+
+class Write(Struct, gc=False):
+    """One atomic step. `merge` adds the ledger entry and the signal that go with it."""
+
+    guards: list[Guard]
+    puts: list[Put]
+    deletes: Sequence[str] = ()
+    clears: Sequence[str] = ()
+    finished: Job | None = None
+    removed: Removal | None = None
+
+
+def create(key: str, job: Job) -> Write:
+    return Write([(key, ABSENT), (keys.kept(key), ABSENT)], _first_puts(key, job))
+
+
+def create_over(key: str, job: Job, old: Job, revision: int) -> Write:
+    """Creates a job in the place of one that has not started, or whose retention has ended."""
+    clears = [keys.blobs(old)] if old.blobs and old.uid != job.uid else []
+    if old.state is None:
+        return Write([(key, revision)], _first_puts(key, job), clears=clears)
+    kept = keys.kept(key)
+    return Write([(kept, revision)], _first_puts(key, job), [kept], clears, removed=_removal(old))
+
+
+def update(key: str, revision: int, job: Job, result: str = "") -> Write:
+    """Moves an unfinished job on to `job`, which may be finished."""
+    if job.state is None:
+        return Write([(key, revision)], [(key, encode(job))])
+    puts = []
+    if result and job.parent:
+        puts.append((keys.result_of(job), result.encode()))
+    if not job.keep:
+        return Write([(key, revision)], puts, (key,), (keys.blobs(job),) if job.blobs else (), job)
+    if len(result) <= limits.INLINE_BYTES:
+        job = replace(job, result=result)
+    elif not job.parent:
+        puts.append((keys.result_of(job), result.encode()))
+        job = replace(job, blobs=True)
+    puts.append((keys.kept(key), encode(job)))
+    return Write([(key, revision)], puts, (key,), (), job)
+
+
+def bring_back(key: str, revision: int, old: Job, job: Job) -> Write:
+    """Makes a finished job unfinished again."""
+    kept = keys.kept(key)
+    clears = [keys.checkpoints(old)] if old.checkpointed and not job.checkpointed else []
+    return Write([(kept, revision)], [(key, encode(job))], [kept], clears, removed=_removal(old))
+
+
+def remove_kept(key: str, revision: int, removal: Removal, blobs: bool) -> Write:
+    kept = keys.kept(key)
+    return Write([(kept, revision)], [], (kept,), (keys.all_blobs(key),) if blobs else (), None, removal)
+
+
+def remove(key: str, revision: int, job: Job) -> Write:
+    if job.state:
+        return remove_kept(key, revision, _removal(job), job.blobs)
+    return Write([(key, revision)], [], [key], [keys.blobs(job)] if job.blobs else [])
+
+
+def chunks(writes: Sequence[Write]) -> Iterator[Sequence[Write]]:
+    """Splits writes, in order, into runs that `merge` can make one change of."""
+    start, operations, size = 0, 0, 0
+    guards: set[Guard] = set()
+    extras: set[Any] = set()  # what each needs a batch, a removal or a signal's key for
+    for index, write in enumerate(writes):
+        own_operations = len(write.puts) + len(write.deletes) + len(write.clears)
+        own_size = 0
+        for key, value in write.puts:
+            own_size += 2 * len(key) + len(value)
+        own_extras: tuple[Any, ...] = (write.removed,) if write.removed else ()
+        if job := write.finished:
+            own_extras += (_likeness(job), job.parent.uid) if job.parent else (_likeness(job),)
+        guards.update(write.guards)
+        extras.update(own_extras)
+        operations += own_operations
+        size += own_size
+        full = len(guards) > WIDTH or operations + len(extras) >= WIDTH or len(extras) > _BATCHES
+        if (full or size > _BYTES) and index > start:
+            yield writes[start:index]
+            start, operations, size = index, own_operations, own_size
+            guards, extras = set(write.guards), set(own_extras)
+    if writes:
+        yield writes[start:]
+
+
+def merge(writes: Sequence[Write], name: str) -> Change:
+    """All or nothing. `name` is unique, for the keys of the ledger entry and the signals."""
+    guards: list[Guard] = []
+    puts: list[Put] = []
+    deletes: list[str] = []
+    clears: list[str] = []
+    batches: defaultdict[tuple[Any, ...], list[str]] = defaultdict(list)
+    signals: defaultdict[str, list[Signal]] = defaultdict(list)
+    removals: Counter[Removal] = Counter()
+    for write in writes:
+        guards += write.guards
+        puts += write.puts
+        deletes += write.deletes
+        clears += write.clears
+        if job := write.finished:
+            batches[_likeness(job)].append(job.id)
+            if job.parent:
+                signals[keys.signals(job.parent)].append(_signal(job, job.parent.slot))
+        if write.removed:
+            removals[write.removed] += 1
+    if batches or removals:
+        ledger = Ledger(
+            tuple(replace(Batch(*likeness), ids=tuple(ids)) for likeness, ids in batches.items()),
+            tuple(replace(removal, count=count) for removal, count in removals.items()),
+        )
+        puts.append((keys.FRESH_LEDGER + name, encode(ledger)))
+    puts += [(prefix + name, encode(Signals(tuple(found)))) for prefix, found in signals.items()]
+    return Change(list(dict.fromkeys(guards)), puts, deletes, clears)
+
+
+def _first_puts(key: str, job: Job) -> list[Put]:
+    """A large payload is written once, beside the record that every transition rewrites."""
+    if len(job.payload) <= limits.INLINE_BYTES:
+        return [(key, encode(job))]
+    return [(key, encode(replace(job, payload="", blobs=True))), (keys.payload_of(job), job.payload.encode())]
+
+
+def _likeness(job: Job) -> tuple[Any, ...]:
+    """The leading fields of the job's Batch."""
+    reason = job.error.reason if job.error else ""
+    return (
+        job.queue, job.task, job.state, job.finished, job.keep, job.attempt, reason,
+        job.blobs, job.evictable, job.run != "",
+    )  # fmt: skip
+
+
+def _removal(job: Job) -> Removal:
+    assert job.state
+    return Removal(job.queue, job.task, job.state)
+
+
+def _signal(job: Job, slot: str) -> Signal:
+    assert job.state
+    return Signal(
+        slot,
+        job.state,
+        job.attempt,
+        job.history[0].started if job.history else job.started,
+        job.finished,
+        unsure=any(past.outcome in _CUT_SHORT for past in job.history),
+        reason=job.error.reason if job.error else "",
+        fell_back=job.replaced is not None,
+    )
