@@ -1,0 +1,214 @@
+"""A call: a task's name, its arguments and options. Enqueueing one makes a job."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
+
+import msgspec
+from msgspec.structs import replace as changed
+
+from cluster.core import limits
+from cluster.core.checks import check_json_size, check_name
+from cluster.core.errors import InvalidInput
+from cluster.core.policy import Fallback, Options
+from cluster.core.requests import NewJob
+from cluster.sdk.durations import Duration, seconds, unix_time
+from cluster.sdk.placeholder import Path, Placeholder, Places, take_placeholders
+from cluster.sdk.policies import Retry, expect
+from cluster.sdk.tracing import traceparent
+from cluster.sdk.untyped import to_json
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar  # noqa: F811
+
+    from cluster.sdk.task import Task
+
+    R = TypeVar("R", covariant=True, default=Any)
+else:
+    R = TypeVar("R", covariant=True)
+
+FallbackOn = Literal["timeout", "failure"]
+
+
+class Call(Generic[R]):
+    """`task.bind(...)` makes a checked one; `Call("name", {...})` is for a producer without the code.
+
+    It never changes: `options` gives a new one.
+    """
+
+    __slots__ = ("fallback_placeholders", "job", "placeholders", "task")
+
+    job: NewJob
+    task: "Task[..., R] | None"
+    placeholders: Places  # what a workflow must fill in, in `job.payload`
+    fallback_placeholders: Places  # and in the fallback's payload
+
+    def __init__(self, task: str, payload: Mapping[str, Any] | None = None) -> None:
+        check_name("a task's name", task)
+        if payload is None:
+            payload = {}
+        if not isinstance(payload, Mapping):
+            raise InvalidInput(
+                f"the payload must be a dict of arguments by name, not {type(payload).__name__}"
+            )
+        found: list[tuple[Path, Placeholder]] = []
+        self.job = NewJob(task, to_json("the payload", take_placeholders(dict(payload), (), found)))
+        self.task, self.placeholders, self.fallback_placeholders = None, tuple(found), ()
+
+    @classmethod
+    def of(
+        cls, job: NewJob, task: "Task[..., Any] | None", placeholders: Places = (), in_fallback: Places = ()
+    ) -> "Call[Any]":
+        """From parts that are checked already."""
+        call = cls.__new__(cls)
+        call.job, call.task, call.placeholders, call.fallback_placeholders = (
+            job,
+            task,
+            placeholders,
+            in_fallback,
+        )
+        return call
+
+    def options(
+        self,
+        *,
+        id: str | None = None,
+        queue: str | None = None,
+        delay: Duration | None = None,
+        run_at: datetime | float | None = None,
+        replace: bool | None = None,
+        priority: int | None = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        keep_success: Duration | None = None,
+        keep_failure: Duration | None = None,
+        expires: Duration | None = None,
+        fallback: "Task[..., Any] | Call[Any] | None" = None,
+        fallback_on: FallbackOn | None = None,
+        order_key: str | None = None,
+    ) -> "Call[R]":
+        """These override the task's own. None leaves an option as it is."""
+        job = _placed(self.job, id, queue, delay, run_at, replace)
+        in_fallback = self.fallback_placeholders
+        if fallback is not None:
+            in_fallback = fallback.placeholders if isinstance(fallback, Call) else ()
+        options = with_options(
+            job.options,
+            priority=priority,
+            retry=retry,
+            timeout=timeout,
+            keep_success=keep_success,
+            keep_failure=keep_failure,
+            expires=expires,
+            fallback=choose_fallback(fallback, fallback_on, self._fallback(), self.task),
+            order_key=order_key,
+        )
+        return Call.of(changed(job, options=options), self.task, self.placeholders, in_fallback)
+
+    def request(self) -> NewJob:
+        """What a client sends, once it has added its token."""
+        job = self.job
+        if self.placeholders or self.fallback_placeholders:
+            raise InvalidInput(
+                f"this call of {job.task!r} uses a step's result, so only its workflow can run it"
+            )
+        if job.replace and not job.id:
+            raise InvalidInput("replace needs an id: that of the job to replace")
+        trace = traceparent()
+        return changed(job, trace=trace) if trace else job
+
+    def decode_result(self, text: str) -> R:
+        if self.task is None:
+            return cast(R, msgspec.json.decode(text))
+        return cast(R, self.task.signature.result.load(text, f"the result of {self.job.task!r}"))
+
+    def _fallback(self) -> Fallback | None:
+        layers = (self.job.options, self.task and self.task.options)
+        return next((options.fallback for options in layers if options and options.fallback), None)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self.job)
+
+    def _identity(self) -> object:
+        places = self.placeholders + self.fallback_placeholders
+        return self.job, [(path, id(placeholder)) for path, placeholder in places]
+
+    def __repr__(self) -> str:
+        payload = self.job.payload
+        return f"Call({self.job.task!r}, {payload if len(payload) <= 200 else payload[:200] + '…'})"
+
+
+def with_options(options: Options | None, *, retry: Retry | None, **given: Any) -> Options | None:
+    """`options`, overridden by those given that are not None."""
+    chosen = {name: value for name, value in given.items() if value is not None}
+    for name in chosen.keys() & {"timeout", "keep_success", "keep_failure", "expires"}:
+        chosen[name] = seconds(chosen[name], name)
+    if retry is not None:
+        chosen["retry"] = expect("retry", retry, Retry).policy()
+    if not chosen:
+        return options
+    return Options(**(msgspec.structs.asdict(options) if options else {}) | chosen)
+
+
+def choose_fallback(
+    fallback: "Task[..., Any] | Call[Any] | None",
+    on: FallbackOn | None,
+    current: Fallback | None,
+    original: "Task[..., Any] | None",
+) -> Fallback | None:
+    """None if nothing changes."""
+    if on not in (None, "timeout", "failure"):
+        raise InvalidInput(f"fallback_on must be 'timeout' or 'failure', not {on!r}")
+    if fallback is None and on is None:
+        return None
+    chosen = current if fallback is None else _fallback_to(fallback, original)
+    if chosen is None:
+        raise InvalidInput("fallback_on needs a fallback")
+    return changed(chosen, on_failure=on == "failure" if on else bool(current and current.on_failure))
+
+
+def _fallback_to(fallback: "Task[..., Any] | Call[Any]", original: "Task[..., Any] | None") -> Fallback:
+    from cluster.sdk.task import Task
+
+    if isinstance(fallback, Task):
+        if original is not None:
+            fallback.check_stands_in_for(original)
+        return Fallback(fallback.name)
+    if not isinstance(fallback, Call):
+        raise InvalidInput(f"a fallback must be a task or a call of one, not {fallback!r}")
+    job = fallback.job
+    if job != NewJob(job.task, job.payload, fallback.task.queue if fallback.task else ""):
+        raise InvalidInput(
+            f"the fallback {job.task!r} takes no options: it runs as the same job, with its task's"
+        )
+    check_json_size("the fallback's payload", job.payload, limits.FALLBACK_BYTES)
+    return Fallback(job.task, job.payload)
+
+
+def _placed(
+    job: NewJob,
+    id: str | None,
+    queue: str | None,
+    delay: Duration | None,
+    run_at: datetime | float | None,
+    replace: bool | None,
+) -> NewJob:
+    chosen: dict[str, Any] = {}
+    if id is not None:
+        check_name("a job's id", id)
+        chosen["id"] = id
+    if queue is not None:
+        check_name("a queue's name", queue)
+        chosen["queue"] = queue
+    if delay is not None and run_at is not None:
+        raise InvalidInput("give delay or run_at, but not both")
+    if delay is not None:
+        chosen.update(delay=seconds(delay, "delay"), run_at=0.0)
+    if run_at is not None:
+        chosen.update(delay=0.0, run_at=unix_time(run_at, "run_at"))
+    if replace is not None:
+        chosen["replace"] = expect("replace", replace, bool)
+    return changed(job, **chosen)

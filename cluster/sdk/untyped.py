@@ -1,0 +1,23 @@
+"""JSON for values that have no annotation to go by. Needs no pydantic, so commands start quickly."""
+
+import json
+
+import msgspec
+
+from cluster.core import limits
+from cluster.core.checks import check_json_size
+from cluster.core.errors import InvalidInput
+
+# msgspec alone would write NaN as null.
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def to_json(what: str, value: object, most: int = limits.PAYLOAD_BYTES) -> str:
+    try:
+        text = _encode(msgspec.to_builtins(value, str_keys=True))
+    except RecursionError:
+        raise InvalidInput(f"{what} is nested more than {limits.JSON_DEPTH} levels deep") from None
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"{what} cannot be written as JSON: {error}") from None
+    check_json_size(what, text, most)
+    return text
