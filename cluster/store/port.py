@@ -8,6 +8,9 @@ from msgspec import Struct
 from cluster.core.changes import Change, Item
 from cluster.core.errors import Unavailable
 
+NAMESPACE_BYTES = 100  # once escaped
+OPERATION_BYTES = NAMESPACE_BYTES + 28  # the most that a store adds to a key: its namespace, and framing
+
 
 class StoreError(Unavailable):
     """The call failed. After a write, assume that it may have committed, or still may."""
@@ -15,6 +18,10 @@ class StoreError(Unavailable):
 
 class StoreFull(StoreError):
     """The quota is exceeded."""
+
+
+class StoreDenied(StoreError):
+    """The credentials are missing, wrong or too weak. Nothing was written."""
 
 
 class Rejected(StoreError):
