@@ -1,0 +1,133 @@
+"""The store port on etcd."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+
+from aetcd import rpc
+
+from cluster.core.changes import TXN_OPS, Change, Item
+from cluster.store.etcd.endpoints import EtcdTls
+from cluster.store.etcd.failures import unreachable
+from cluster.store.etcd.load import read_pages
+from cluster.store.etcd.member import Member
+from cluster.store.etcd.members import TIMEOUT, Members
+from cluster.store.etcd.status import needs_root, read_quota, read_status
+from cluster.store.etcd.watch import Watch
+from cluster.store.etcd.wire import Keyspace, verdicts
+from cluster.store.port import HistoryLost, LeaseGone, StoreDenied, StoreError, Usage
+
+RENEW_TIMEOUT = 2.0
+RENEW_HEDGE = 0.25  # a TTL may be as short as 2 s
+QUOTA_SECONDS = 60.0  # how long a member's quota is remembered
+PARALLEL_READS = 8
+
+
+class EtcdStore:
+    """Connects on first use. Raises InvalidInput for a bad endpoint, namespace or TLS file."""
+
+    def __init__(
+        self,
+        endpoints: str | Sequence[str],
+        namespace: str = "jobcluster",
+        *,
+        tls: EtcdTls | None = None,
+        user: str = "",
+        password: str = "",
+        timeout: float = TIMEOUT,
+    ) -> None:
+        self._keyspace = Keyspace(namespace)
+        self._members = Members(endpoints, tls, user, password, timeout)
+        self._quotas: dict[Member, tuple[int, float]] = {}  # with the time to ask again
+
+    async def get(self, keys: Sequence[str]) -> list[Item | None]:
+        if len(keys) <= TXN_OPS:
+            return await self._get(keys) if keys else []
+        runs = [keys[start : start + TXN_OPS] for start in range(0, len(keys), TXN_OPS)]
+        items: list[Item | None] = []
+        for start in range(0, len(runs), PARALLEL_READS):
+            for found in await asyncio.gather(*map(self._get, runs[start : start + PARALLEL_READS])):
+                items += found
+        return items
+
+    async def scan(self, start: str, end: str, limit: int) -> list[Item]:
+        if limit <= 0 or start >= end:  # to etcd, a limit of 0 is no limit
+            return []
+        request = rpc.RangeRequest(
+            key=self._keyspace.key(start), range_end=self._keyspace.key(end), limit=limit
+        )
+        return self._keyspace.items((await self._members.ask("Range", request)).kvs)
+
+    async def load(self, prefix: str) -> AsyncGenerator[tuple[int, list[Item]]]:
+        async with aclosing(read_pages(self._members, *self._keyspace.span(prefix))) as pages:
+            async for revision, pairs in pages:
+                yield revision, self._keyspace.items(pairs)
+
+    async def commit(self, changes: Sequence[Change]) -> list[int]:
+        return verdicts(await self._members.tell("Txn", self._keyspace.txn(changes)), len(changes))
+
+    def watch(self, prefix: str, after: int) -> AsyncGenerator[list[Item]]:
+        return Watch(self._members, self._keyspace, prefix, after).events()
+
+    async def grant(self, ttl: int) -> int:
+        # Safe to repeat: a spare lease holds nothing, and expires.
+        return int((await self._members.ask("LeaseGrant", rpc.LeaseGrantRequest(TTL=ttl))).ID)
+
+    async def renew(self, lease: int) -> bool:
+        request = rpc.LeaseKeepAliveRequest(ID=lease)
+        answer = await self._members.ask(
+            "LeaseKeepAlive", request, timeout=RENEW_TIMEOUT, hedge=RENEW_HEDGE, insist=True
+        )
+        return bool(answer.TTL > 0)
+
+    async def revoke(self, lease: int) -> None:
+        with suppress(LeaseGone):
+            await self._members.ask("LeaseRevoke", rpc.LeaseRevokeRequest(ID=lease))
+
+    async def usage(self) -> Usage:
+        """Of the members that answer: the most bytes in use, and the smallest quota."""
+        members = self._members.all
+        answers = await asyncio.gather(*map(self._usage_of, members))
+        usages = [answer for answer in answers if isinstance(answer, Usage)]
+        if not usages:
+            errors = {
+                m.address: a for m, a in zip(members, answers, strict=True) if isinstance(a, StoreError)
+            }
+            raise next((e for e in errors.values() if isinstance(e, StoreDenied)), unreachable(errors))
+        return Usage(
+            used=max(usage.used for usage in usages),
+            quota=min((usage.quota for usage in usages if usage.quota), default=0),
+            revision=max(usage.revision for usage in usages),
+        )
+
+    async def compact(self, revision: int) -> None:
+        await compact(self._members, revision)
+
+    async def close(self) -> None:
+        await self._members.aclose()
+
+    async def _get(self, keys: Sequence[str]) -> list[Item | None]:
+        return self._keyspace.found(await self._members.ask("Txn", self._keyspace.reads(keys)))
+
+    async def _usage_of(self, member: Member) -> Usage | StoreError:
+        try:
+            status = await read_status(member)
+        except StoreError as error:
+            return error
+        now = asyncio.get_running_loop().time()
+        quota, stale_at = self._quotas.get(member, (0, now))
+        if now >= stale_at:
+            quota = await read_quota(member) or quota
+            self._quotas[member] = quota, now + QUOTA_SECONDS
+        return Usage(status.dbSizeInUse, quota, status.header.revision)
+
+
+async def compact(members: Members, revision: int, *, wait: bool = False) -> None:
+    """With `wait`, returns only once the space is free."""
+    try:
+        await members.tell("Compact", rpc.CompactionRequest(revision=revision, physical=wait))
+    except HistoryLost as error:
+        if "compacted" not in str(error):
+            raise
+    except StoreDenied as error:
+        raise needs_root(error, "compact; turn on etcd's auto-compaction instead") from None

@@ -1,0 +1,17 @@
+import uuid
+
+import pytest
+
+from tests.support.etcd import Etcd
+
+
+@pytest.fixture(scope="session")
+def etcd(tmp_path_factory):
+    """One member that tests share, each in its own namespace. To stop or compact etcd, start another."""
+    with Etcd(tmp_path_factory.mktemp("etcd")) as shared:
+        yield shared
+
+
+@pytest.fixture
+def namespace():
+    return f"test-{uuid.uuid4().hex[:12]}"
