@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _MODULES = {
-    "client": "BlockingClient Client Job JobCancelled JobFailed JobInfo Tls",
+    "client": "BlockingClient BlockingJob BulkProgress Client Job JobCancelled JobFailed JobInfo JobPage "
+    "RunInfo Tls WaitTimeout",
     "core.errors": "AccessDenied ClusterError ClusterFull InvalidInput NotFound StartupError Unavailable "
     "UnknownTask WrongState",
     "sdk.app": "App",
@@ -23,12 +24,17 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names.s
 
 if TYPE_CHECKING:
     from cluster.client import BlockingClient as BlockingClient
+    from cluster.client import BlockingJob as BlockingJob
+    from cluster.client import BulkProgress as BulkProgress
     from cluster.client import Client as Client
     from cluster.client import Job as Job
     from cluster.client import JobCancelled as JobCancelled
     from cluster.client import JobFailed as JobFailed
     from cluster.client import JobInfo as JobInfo
+    from cluster.client import JobPage as JobPage
+    from cluster.client import RunInfo as RunInfo
     from cluster.client import Tls as Tls
+    from cluster.client import WaitTimeout as WaitTimeout
     from cluster.core.errors import AccessDenied as AccessDenied
     from cluster.core.errors import ClusterError as ClusterError
     from cluster.core.errors import ClusterFull as ClusterFull

@@ -6,6 +6,8 @@ from typing import Protocol
 from cluster.core.frames import FromExecutor, ToExecutor
 from cluster.core.policy import TaskSpec
 
+FENCED = "was killed because the node's lease ran out"  # what `on_exit` is told after `fence`
+
 
 class Executor(Protocol):
     tasks: tuple[TaskSpec, ...]

@@ -46,9 +46,9 @@ class App(Generic[S]):
             self.middleware(one)
 
     @overload
-    def task(
+    def task(  # type: ignore[overload-overlap]
         self, fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[TaskOptions]
-    ) -> AsyncTask[P, R]: ...  # type: ignore[overload-overlap]
+    ) -> AsyncTask[P, R]: ...
     @overload
     def task(self, fn: Callable[P, R], /, **options: Unpack[TaskOptions]) -> PlainTask[P, R]: ...
     @overload
@@ -66,7 +66,7 @@ class App(Generic[S]):
         return register if fn is None else register(fn)
 
     def middleware(self, fn: M) -> M:
-        """Adds a function that takes the job and yields once, around every attempt. The first is outermost."""
+        """`fn` takes the job and yields once, around every attempt. The first added is outermost."""
         check_hook("middleware", fn, "job")
         self.middlewares.append(as_manager("middleware", fn))
         return fn
@@ -74,12 +74,13 @@ class App(Generic[S]):
     @property
     def state(self) -> S:
         """What the lifespan yielded in this executor."""
-        if self._replacements:
-            return self._replacements[-1]
         attempt = running.get(None)
-        if attempt is None:
+        if attempt is None and not self._replacements:
             raise RuntimeError("app.state exists only inside a job; in a test, use `with app.use_state(...)`")
-        return cast(S, attempt.state)
+        return self.unless_replaced(attempt and attempt.state)
+
+    def unless_replaced(self, state: object) -> S:
+        return self._replacements[-1] if self._replacements else cast(S, state)
 
     @contextmanager
     def use_state(self, state: S) -> Iterator[S]:

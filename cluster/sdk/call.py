@@ -19,11 +19,11 @@ from cluster.sdk.tracing import traceparent
 from cluster.sdk.untyped import to_json
 
 if TYPE_CHECKING:
-    from typing_extensions import TypeVar  # noqa: F811
+    import typing_extensions
 
     from cluster.sdk.task import Task
 
-    R = TypeVar("R", covariant=True, default=Any)
+    R = typing_extensions.TypeVar("R", covariant=True, default=Any)
 else:
     R = TypeVar("R", covariant=True)
 

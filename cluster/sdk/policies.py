@@ -132,7 +132,10 @@ class Schedule:
 
     def policy(self, name: str) -> SchedulePolicy:
         """Without its payload, which takes the task's annotations to make."""
-        return SchedulePolicy(self.name or name, overlap=self.overlap, catch_up=self.catch_up, **self._rule())
+        flags: dict[str, Any] = {
+            flag: expect(flag, getattr(self, flag), bool) for flag in ("overlap", "catch_up")
+        }
+        return SchedulePolicy(self.name or name, **flags, **self._rule())
 
     def _rule(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -146,7 +149,9 @@ class Cron(Schedule):
     timezone: str = "UTC"
 
     def _rule(self) -> dict[str, Any]:
-        return {"cron": expect("a cron expression", self.expression, str), "timezone": str(self.timezone)}
+        if not expect("a cron expression", self.expression, str):
+            raise InvalidInput("the cron expression is empty")
+        return {"cron": self.expression, "timezone": str(self.timezone)}
 
 
 @dataclass(frozen=True)
@@ -170,7 +175,7 @@ def class_name(kind: type) -> str:
 
 
 def _class_names(what: str, errors: Errors) -> tuple[str, ...]:
-    classes = errors if isinstance(errors, list | tuple | set | frozenset) else [errors]
+    classes: Any = errors if isinstance(errors, list | tuple | set | frozenset) else [errors]
     for kind in classes:
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             raise InvalidInput(f"retry {what}= takes exception classes, not {kind!r}")

@@ -240,7 +240,7 @@ def _check_basics(name: str, fn: Callable[..., Any], options: TaskOptions) -> No
 
 
 def _listed(schedule: Schedule | Sequence[Schedule]) -> list[Schedule]:
-    schedules = list(schedule) if isinstance(schedule, list | tuple) else [schedule]
+    schedules: list[Any] = list(schedule) if isinstance(schedule, list | tuple) else [schedule]
     for one in schedules:
         if not isinstance(one, Cron | Every):
             raise InvalidInput(f"schedule must be Cron(...), Every(...) or a list of them, not {one!r}")
@@ -251,6 +251,5 @@ def _checked(schedule: Schedule, task: str, index: int) -> SchedulePolicy:
     from cluster.core.ticks import check_schedule
 
     policy = schedule.policy(f"{task}-{index + 1}" if index else task)
-    check_name("a schedule's name", policy.name)
     check_schedule(policy)
     return policy

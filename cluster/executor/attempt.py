@@ -1,0 +1,161 @@
+"""One attempt, from its Start frame to its Done."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    suppress,
+)
+from functools import partial
+from typing import Any
+
+from cluster.core.frames import Done, Start, StopReason
+from cluster.core.policy import Settings, settings_of
+from cluster.core.records import Failure
+from cluster.core.retry import has_budget
+from cluster.executor import failures, offspring
+from cluster.executor.handlers import Handler
+from cluster.executor.link import Host, Link
+from cluster.executor.threads import Work
+from cluster.sdk import tracing
+from cluster.sdk.context import CurrentJob, running
+from cluster.sdk.hooks import is_async
+
+log = logging.getLogger("cluster.executor")
+
+
+class Attempt(Link):
+    task: asyncio.Task[None]
+    _reason: StopReason | None = None  # set only if the Stop came before the code had ended
+    _cancellable = False
+    _work: Work | None = None
+
+    def __init__(self, host: Host, start: Start, handler: Handler) -> None:
+        self.host = host
+        self.start = start
+        self.offspring = offspring.Offspring()
+        self._handler = handler
+
+    async def run(self) -> None:
+        running.set(self)
+        offspring.parent.set(self.offspring)
+        if self.host.traces:
+            with tracing.attempt_span(self.start.job) as span:
+                done = await self._run()
+                tracing.record_outcome(span, self._reason or done.kind, done.error)
+        else:
+            done = await self._run()
+        self.offspring.open = False
+        self.finish(done)
+
+    def stop(self, reason: StopReason) -> None:
+        work = self._work
+        if work and work.finished:
+            return
+        self._reason = self._reason or reason
+        self.told_to_stop = True
+        if work:
+            work.interrupt()
+        elif self._cancellable:
+            self.task.cancel()
+        self.abandon_asks()
+
+    async def _run(self) -> Done:
+        handler, ref = self._handler, self.start.ref
+        try:
+            arguments = handler.arguments(self.start)
+        except BaseException as error:
+            return Done(ref, "bad_payload", error=failures.refusal("BadPayload", "bad payload", error))
+        if self._reason:
+            return Done(ref, "stopped")
+        self._cancellable = True
+        try:
+            if handler.is_async and not self.host.app.middlewares:
+                value = await handler.fn(**arguments)
+            else:
+                value = await self._call_within_middleware(partial(handler.fn, **arguments))
+        except BaseException as error:
+            return await self._wind_down(error)
+        if self._reason:  # it caught the interruption, so what it returned may be half an answer
+            return await self._wind_down(None)
+        try:
+            return Done(ref, "succeeded", handler.result(value))
+        except BaseException as error:
+            await self._stop_offspring()
+            return Done(ref, "unrecoverable", error=failures.refusal("BadResult", "bad result", error))
+
+    async def _call_within_middleware(self, call: Callable[[], Any]) -> Any:
+        """Around a plain def, plain middleware runs in its thread, inside the async middleware."""
+        in_thread: list[AbstractContextManager[Any]] = []
+        async with AsyncExitStack() as stack:
+            for middleware in self.host.app.middlewares:
+                manager = middleware(CurrentJob(self))
+                if isinstance(manager, AbstractAsyncContextManager):
+                    await stack.enter_async_context(manager)
+                elif self._handler.is_async:
+                    stack.enter_context(manager)
+                else:
+                    in_thread.append(manager)
+            return await self._call(partial(_within, in_thread, call), self._handler.is_async)
+
+    async def _call(self, call: Callable[[], Any], on_loop: bool) -> Any:
+        if on_loop:
+            value = call()
+        else:
+            self._work = Work(call)
+            try:
+                value = await self._work.run_on(self.host.threads)
+            finally:
+                self._work = None
+        return await value if inspect.isawaitable(value) else value
+
+    async def _wind_down(self, error: BaseException | None) -> Done:
+        job, ref, reason = self.start.job, self.start.ref, self._reason
+        await self._stop_offspring()
+        settings = settings_of(job.options, self._handler.options)
+        if reason or error is None:
+            where = failures.traceback_of(error) if error else ""
+            done = Done(ref, "stopped", error=Failure(reason or "stopped", "Stopped", where))
+            again = reason == "timeout" and not (settings.fallback and not job.replaced)
+            error = _timeout(settings)
+        else:
+            done = failures.after_error(ref, error, settings.retry)
+            again = done.kind == "error" and self._reason != "cancelled"
+        if again and self._handler.on_retry and has_budget(settings.retry, job.errors + 1):
+            await self._call_hook(self._handler.on_retry, failures.sole_cause(error))
+        return done
+
+    async def _call_hook(self, hook: Callable[..., object], error: BaseException) -> None:
+        if self.host.killed:
+            return
+        self._cancellable = True
+        try:
+            await self._call(
+                partial(hook, error, self.start.job.attempt), self._handler.is_async or is_async(hook)
+            )
+        except BaseException:
+            log.exception("on_retry failed")
+        await self._stop_offspring()
+
+    async def _stop_offspring(self) -> None:
+        self._cancellable = False
+        while not self.host.killed:
+            with suppress(asyncio.CancelledError):  # the task's own code may have asked for one
+                return await self.offspring.stop()
+        return None
+
+
+def _within(managers: list[AbstractContextManager[Any]], call: Callable[[], Any]) -> Any:
+    with ExitStack() as stack:
+        for manager in managers:
+            stack.enter_context(manager)
+        return call()
+
+
+def _timeout(settings: Settings) -> TimeoutError:
+    return TimeoutError(f"timed out after {settings.timeout:g} s")

@@ -1,0 +1,123 @@
+"""An executor process: imports the app and serves the node on the other end of a socket."""
+
+import asyncio
+import gc
+import io
+import os
+import signal
+import socket
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeGuard
+
+import uvloop
+
+from cluster import logs
+from cluster.core.errors import StartupError
+from cluster.core.frames import Broken, Done, FromExecutor, Hello, ToExecutor
+from cluster.executor import wire
+from cluster.executor.failures import clip
+from cluster.executor.leftovers import Leftovers
+from cluster.executor.loading import load_app
+from cluster.executor.runner import Runner
+from cluster.executor.threads import Threads
+from cluster.sdk import tracing
+from cluster.sdk.app import App
+
+_MESSAGE_LENGTH = 10_000
+
+
+def main(app_path: str, descriptor: int, solo: bool, log_level: str, log_format: str) -> None:
+    connection = socket.socket(fileno=descriptor)
+    connection.set_inheritable(False)
+    _leave_signals_to_the_node()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # a kill must not lose what was printed
+    logs.configure(log_level, log_format)
+    app: App[Any] | Broken
+    try:
+        app = load_app(app_path)
+    except StartupError as error:
+        app = Broken(clip(str(error), _MESSAGE_LENGTH))
+    threads = Threads(main=solo)
+    child = Child(connection, solo, threads)
+    if solo:  # a plain def gets the main thread, where a signal can end a blocking call
+        loop_thread = threading.Thread(target=child.run, args=[app], name="jobcluster-loop", daemon=True)
+        loop_thread.start()
+        threads.serve()
+        loop_thread.join()
+    else:
+        child.run(app)
+    tracing.flush()
+
+
+class Child:
+    _runner: Runner
+
+    def __init__(self, connection: socket.socket, solo: bool, threads: Threads) -> None:
+        self._connection = connection
+        self._solo = solo
+        self._threads = threads
+        self._channel = wire.Channel(wire.from_node, self._receive, self._on_close)
+        self._leftovers: Leftovers | None = None
+        self._closing = False
+        self._closed = asyncio.Event()
+
+    def run(self, app: App[Any] | Broken) -> None:
+        loop = uvloop.new_event_loop()
+        asyncio.set_event_loop(loop)
+        serving = loop.create_task(self._serve(app))
+        serving.add_done_callback(lambda _: loop.stop())
+        while not serving.done():
+            # asyncio lets these two out of the loop, after it has handed them to whoever awaits the task.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+        if not serving.cancelled() and (error := serving.exception()):
+            traceback.print_exception(error)
+        self._threads.shutdown()
+
+    async def _serve(self, app: App[Any] | Broken) -> None:
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: self._channel, self._connection)
+        if isinstance(app, Broken):
+            self._channel.send([app])
+        else:
+            self._runner = Runner(app, self._threads, self._deliver)
+            await self._runner.serve()
+        self._closing = True
+        self._channel.close()
+        await self._closed.wait()
+
+    def _receive(self, frames: list[ToExecutor]) -> None:
+        self._runner.receive(frames)
+
+    def _deliver(self, frames: list[FromExecutor]) -> None:
+        last = frames[-1]
+        if isinstance(last, Hello):
+            self._leftovers = Leftovers() if self._solo else None
+            gc.freeze()
+        elif self._leftovers and _failed(last) and self._leftovers.exist(stopped=last.kind == "stopped"):
+            self._channel.send([*frames[:-1], wire.LastDone(last)])
+            return
+        self._channel.send(frames)
+
+    def _on_close(self) -> None:
+        if not self._closing:  # the node is gone, and its claims with it
+            os.killpg(os.getpid(), signal.SIGKILL)
+        self._closed.set()
+
+
+def _failed(frame: FromExecutor) -> TypeGuard[Done]:
+    return isinstance(frame, Done) and frame.kind != "succeeded"
+
+
+def _leave_signals_to_the_node() -> None:
+    """A service manager signals every process at once, but it is the node that decides when attempts end.
+
+    Handlers rather than SIG_IGN, which the tasks' own subprocesses would inherit.
+    """
+    for number in (signal.SIGINT, signal.SIGTERM):
+        previous = signal.signal(number, lambda *_: None)
+        os.register_at_fork(after_in_child=partial(signal.signal, number, previous))

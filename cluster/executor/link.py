@@ -1,0 +1,114 @@
+"""An attempt's line to its node: checkpoints, enqueues and progress, from any thread."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, Protocol
+
+from cluster.core.errors import WrongState
+from cluster.core.frames import Checkpoint, Done, Enqueue, FromExecutor, Progress, Start
+from cluster.core.requests import Enqueued, NewJob
+from cluster.executor.threads import Threads
+from cluster.sdk.app import App
+
+PROGRESS_INTERVAL = 0.1
+
+
+class Host(Protocol):
+    """The runner, as its attempts see it. Only `soon` may be called from another thread."""
+
+    app: App[Any]
+    threads: Threads
+    state: Any
+    stopping: bool
+    traces: bool
+    killed: bool
+
+    def soon(self, callback: Callable[[], None]) -> None: ...
+    def later(self, delay: float, callback: Callable[[], None]) -> None: ...
+    def send(self, frame: FromExecutor) -> None: ...
+    def ask(self, frame: Callable[[int], FromExecutor], answer: Future[Any]) -> None: ...
+    def finish(self, done: Done) -> None: ...
+
+
+class Link:
+    """Implements `sdk.context.Running`. Class-level defaults keep an attempt that uses none of this cheap."""
+
+    host: Host
+    start: Start
+    told_to_stop = False
+    _over = False
+    _recorded: dict[str, str] | None = None
+    _asks: set[Future[Any]] | None = None
+    _progress = ""
+    _progress_sent = ""
+    _progress_due = False  # a look at `_progress` is scheduled
+
+    @property
+    def state(self) -> Any:
+        return self.host.app.unless_replaced(self.host.state)
+
+    @property
+    def stopping(self) -> bool:
+        return self.told_to_stop or self.host.stopping
+
+    def recorded(self, name: str) -> str | None:
+        return (self._recorded or {}).get(name) or (self.start.checkpoints or {}).get(name)
+
+    def record(self, name: str, value: str) -> Future[Any]:
+        def remember(answer: Future[Any]) -> None:
+            if not answer.cancelled() and not answer.exception():
+                self._recorded = self._recorded or {}
+                self._recorded[name] = value
+
+        answer: Future[Any] = Future()
+        answer.add_done_callback(remember)
+        self.host.soon(partial(self._ask, lambda ask: Checkpoint(ask, self.start.ref, name, value), answer))
+        return answer
+
+    def enqueue(self, job: NewJob) -> Future[Enqueued]:
+        answer: Future[Enqueued] = Future()
+        self.host.soon(partial(self._ask, lambda ask: Enqueue(ask, self.start.ref, job), answer))
+        return answer
+
+    def report(self, progress: str) -> None:
+        self._progress = progress
+        if not self._progress_due:
+            self._progress_due = True
+            self.host.soon(self._pace_progress)
+
+    def abandon_asks(self) -> None:
+        """Wakes the threads that wait for an answer."""
+        for answer in list(self._asks or ()):
+            answer.cancel()
+
+    def finish(self, done: Done) -> None:
+        if self._progress:
+            self._send_progress()
+        self._over = True
+        self.host.finish(done)
+
+    def _ask(self, frame: Callable[[int], FromExecutor], answer: Future[Any]) -> None:
+        if self._over or self.host.killed:
+            with suppress(Exception):  # cancelled meanwhile
+                answer.set_exception(WrongState(f"the attempt at job {self.start.job.id!r} has ended"))
+            return
+        self._asks = self._asks or set()
+        self._asks.add(answer)
+        answer.add_done_callback(self._asks.discard)
+        self.host.ask(frame, answer)
+
+    def _pace_progress(self) -> None:
+        self._progress_due = False  # first, so that no report falls between the look and the flag
+        if self._send_progress():
+            self._progress_due = True
+            self.host.later(PROGRESS_INTERVAL, self._pace_progress)
+
+    def _send_progress(self) -> bool:
+        value = self._progress
+        if self._over or value == self._progress_sent:
+            return False
+        self._progress_sent = value
+        self.host.send(Progress(self.start.ref, value))
+        return True
