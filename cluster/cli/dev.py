@@ -1,0 +1,91 @@
+"""A node for development: on an embedded etcd, and started again when the code changes."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from functools import cache, partial
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+import structlog
+from rich.text import Text
+from watchfiles import PythonFilter, awatch
+
+from cluster.cli import terminal
+from cluster.cli.options import Connection
+from cluster.cli.text import complain
+from cluster.core.errors import StartupError
+from cluster.daemon import Daemon, reachable
+from cluster.embedded import run_etcd
+from cluster.store.etcd import EtcdStore
+
+log = structlog.get_logger()
+
+ETCD_WAIT = 10.0
+
+
+async def develop(daemon: Daemon, data_dir: Path, reload: bool) -> None:
+    async with run_etcd(data_dir) as etcd:
+        greet_once = cache(partial(_greet, daemon, data_dir, etcd, reload))
+
+        async def run_node() -> None:
+            await daemon.run_node(EtcdStore([etcd]), ETCD_WAIT, greet_once)
+
+        await (_reloading(daemon, run_node) if reload else run_node())
+
+
+async def _reloading(daemon: Daemon, run_node: Callable[[], Awaitable[None]]) -> None:
+    changed = asyncio.Event()
+    watching = asyncio.create_task(_watch(daemon, changed))
+    try:
+        while not daemon.stopping:
+            changed.clear()
+            try:
+                await run_node()
+            except StartupError as error:
+                complain(str(error))
+                log.warning("waiting for a file to change")
+            if not daemon.stopping:
+                await changed.wait()
+    finally:
+        watching.cancel()
+        await asyncio.wait([watching])
+
+
+async def _watch(daemon: Daemon, changed: asyncio.Event) -> None:
+    watch = awatch(*_folders(daemon.app_path), watch_filter=PythonFilter(), ignore_permission_denied=True)
+    async with aclosing(watch):
+        async for changes in watch:
+            log.info("reloading", changed=sorted({Path(path).name for _, path in changes})[:5])
+            changed.set()
+            daemon.stop_node_now()
+
+
+def _folders(app_path: str) -> set[Path]:
+    """The working folder, and the app's own if it lies elsewhere. The app is not imported here."""
+    here = Path.cwd()
+    spec = PathFinder.find_spec(app_path.partition(":")[0].partition(".")[0], [str(here), *sys.path])
+    home = Path(spec.origin).parent if spec and spec.origin else here
+    return {here} if home.is_relative_to(here) else {here, home}
+
+
+def _greet(daemon: Daemon, data_dir: Path, etcd: str, reload: bool) -> None:
+    doors = daemon.doors
+    listen = reachable(doors.listen)
+    address = "" if listen == Connection.address else f" --address {listen}"
+    terminal.show(
+        "",
+        Text(f"jobcluster {daemon.config.version} is ready", "bold green"),
+        terminal.facts(
+            {
+                "Web page": Text(f"http{'s' if doors.tls_cert else ''}://{reachable(doors.http)}/", "cyan"),
+                "Enqueue": f"""jobcluster enqueue TASK '{{"name": "value"}}' --wait{address}""",
+                "Clients": listen,
+                "Data": f"{data_dir.resolve()} (etcd at {etcd})",
+                "Reload": "when a Python file changes" if reload else "",
+                "Stop": "Ctrl-C",
+            }
+        ),
+        "",
+    )

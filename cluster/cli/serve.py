@@ -1,0 +1,164 @@
+"""`node` and `dev`: the commands that run a node."""
+
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Group, Parameter
+
+from cluster.cli.commands import version
+from cluster.cli.cpus import usable_cpus
+from cluster.cli.options import Etcd, File, secret
+from cluster.cli.values import Duration, Size, Switch, Text, split_list
+from cluster.core.checks import check_seconds
+from cluster.core.errors import InvalidInput
+from cluster.node.config import NodeConfig
+
+if TYPE_CHECKING:
+    from cluster.daemon import Daemon
+
+DEFAULT = NodeConfig(name="default")
+Address = Annotated[str, Parameter(metavar="HOST:PORT")]
+
+
+@Parameter(name="*", group=Group("Node", sort_key=3))
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    name: Text = ""
+    "What logs and listings call this node. [default: the host's name]"
+    queues: Annotated[Text, Parameter(metavar="NAME,...")] = ""
+    "Run jobs of these queues only. [default: all]"
+    concurrency: int = DEFAULT.concurrency
+    "Attempts at once, of async and threaded tasks."
+    processes: int | None = None
+    "Attempts at once, of plain def tasks. [default: the CPUs it may use]"
+    lease_ttl: Duration = DEFAULT.lease_ttl
+    "How long after its death others take its jobs. [default: 10s]"
+    grace: Duration = DEFAULT.grace
+    "How long jobs get to finish when it stops. [default: 25s]"
+    recycle_jobs: int = DEFAULT.recycle_jobs
+    "Replace an executor after this many attempts. 0 is never."
+    recycle_memory: Size = DEFAULT.recycle_memory
+    "Replace an executor that holds this much. [default: never]"
+    max_backlog: int = DEFAULT.max_backlog
+    "Refuse new jobs while the cluster has this many unfinished."
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], Parameter(metavar="LEVEL")] = "info"
+    "The least that is logged."
+    log_format: Annotated[Literal["auto", "console", "json"], Parameter(metavar="FORMAT")] = "auto"
+    "auto is readable on a terminal, and JSON elsewhere."
+
+
+@Parameter(name="*", group=Group("Listeners", sort_key=4))
+@dataclass(frozen=True, kw_only=True)
+class Listeners:
+    listen: Address = "127.0.0.1:7070"
+    "For clients (gRPC). Port 0 takes a free one."
+    http: Address = "127.0.0.1:7071"
+    "For the web page, /metrics, /healthz and /readyz."
+    advertise: Annotated[Text, Parameter(metavar="HOST:PORT")] = ""
+    "Where others reach --listen. [default: as bound]"
+    producer_token_file: File | None = None
+    "Holds the token for producers. Or set JOBCLUSTER_PRODUCER_TOKEN."
+    admin_token_file: File | None = None
+    "Holds the token that may do everything. Or set JOBCLUSTER_ADMIN_TOKEN."
+    tls_cert: File | None = None
+    "Serve TLS with this certificate."
+    tls_key: File | None = None
+    "The certificate's private key."
+    tls_client_ca: File | None = None
+    "Require client certificates from this authority."
+    insecure: Switch = False
+    "Allow listening beyond loopback with no authentication."
+
+
+def node(
+    app: str,
+    /,
+    *,
+    work: Work = Work(),
+    listeners: Listeners = Listeners(),
+    etcd: Etcd = Etcd(),
+    etcd_wait: Annotated[Duration, Parameter(group="etcd")] = 3.0,
+    etcd_quota: Annotated[Size, Parameter(group="etcd")] = DEFAULT.store_quota,
+) -> None:
+    """
+    Parameters
+    ----------
+    app
+        The App with the tasks, as module:attribute.
+    etcd_wait
+        How long to wait for etcd at the start. [default: 3s]
+    etcd_quota
+        etcd's quota, for versions that do not report it. [default: 2GiB]
+    """
+    if not split_list(etcd.etcd):
+        raise InvalidInput(
+            "a node needs etcd's address: give --etcd HOST:PORT, or use `jobcluster dev`, which brings its own"
+        )
+    check_seconds("--etcd-wait", etcd_wait, 0.1)
+    daemon = _daemon(app, work, listeners, etcd_quota)
+
+    async def run() -> None:
+        await daemon.run_node(etcd.store(), etcd_wait)
+
+    daemon.main(run())
+
+
+def dev(
+    app: str,
+    /,
+    *,
+    data_dir: Annotated[Path, Parameter(metavar="FOLDER")] = Path(".jobcluster"),
+    reload: Switch = False,
+    work: Work = Work(),
+    listeners: Listeners = Listeners(),
+) -> None:
+    """
+    Parameters
+    ----------
+    app
+        The App with the tasks, as module:attribute.
+    data_dir
+        Where etcd keeps the jobs.
+    reload
+        Load the app again whenever a Python file changes.
+    """
+    from cluster.cli.dev import develop
+
+    daemon = _daemon(app, work, listeners, DEFAULT.store_quota)
+    daemon.main(develop(daemon, data_dir, reload))
+
+
+def _daemon(app: str, work: Work, listeners: Listeners, quota: int) -> "Daemon":
+    config = NodeConfig(
+        name=work.name or socket.gethostname(),
+        address=listeners.advertise,
+        version=version(),
+        queues=split_list(work.queues),
+        concurrency=work.concurrency,
+        processes=usable_cpus() if work.processes is None else work.processes,
+        lease_ttl=work.lease_ttl,
+        grace=work.grace,
+        recycle_jobs=work.recycle_jobs,
+        recycle_memory=work.recycle_memory,
+        max_backlog=work.max_backlog,
+        store_quota=quota,
+    )
+
+    from cluster import logs
+    from cluster.api.server import Doors
+    from cluster.daemon import Daemon
+
+    doors = Doors(
+        listen=listeners.listen,
+        http=listeners.http,
+        producer_token=secret(listeners.producer_token_file, "JOBCLUSTER_PRODUCER_TOKEN"),
+        admin_token=secret(listeners.admin_token_file, "JOBCLUSTER_ADMIN_TOKEN"),
+        tls_cert=str(listeners.tls_cert or ""),
+        tls_key=str(listeners.tls_key or ""),
+        tls_client_ca=str(listeners.tls_client_ca or ""),
+        insecure=listeners.insecure,
+    )
+    logs.configure(work.log_level, work.log_format)
+    return Daemon(app, config, doors, work.log_level)

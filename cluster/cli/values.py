@@ -1,0 +1,72 @@
+"""Durations, sizes, times and rates, as people type them."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Annotated, Any
+
+from cyclopts import CoercionError, Parameter, Token
+
+SECONDS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+BYTES = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
+
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?"
+_PART = rf"({_NUMBER})(ms|s|m|h|d)"
+
+
+def parse_duration(text: str) -> float:
+    """A bare number could be seconds or milliseconds, so only 0 may go without a unit."""
+    if text != "0" and not re.fullmatch(f"(?:{_PART})+", text):
+        raise ValueError("expected a duration with its unit, such as 500ms, 10s, 1h30m or 7d")
+    return sum((float(number) * SECONDS[unit] for number, unit in re.findall(_PART, text)), 0.0)
+
+
+def parse_durations(text: str) -> tuple[float, ...]:
+    return tuple(parse_duration(part.strip()) for part in text.split(","))
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([kmg]i?|)(b?)", text, re.IGNORECASE)
+    if not match:
+        raise ValueError("expected a size such as 512MB or 2GiB")
+    return int(float(match[1]) * BYTES[match[2].lower()])
+
+
+def parse_time(text: str) -> float:
+    """Without an offset, the time is this machine's local time."""
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError("expected an ISO 8601 time, such as 2030-01-31T09:00:00Z") from None
+
+
+def parse_rate(text: str) -> tuple[int, float]:
+    """A count and its period in seconds. A count of 0 is no limit."""
+    match = re.fullmatch(rf"([0-9]{{1,12}})/((?:{_PART})+|[smhd])|0", text)
+    if not match:
+        raise ValueError("expected a rate such as 50/s, 100/m or 5/10s, or 0 for none")
+    return (int(match[1]), SECONDS.get(match[2]) or parse_duration(match[2])) if match[1] else (0, 1.0)
+
+
+def split_list(text: str) -> tuple[str, ...]:
+    return tuple(part.strip() for part in text.split(",") if part.strip())
+
+
+def parsed_by(parse: Callable[[str], Any], metavar: str) -> Parameter:
+    def convert(hint: Any, tokens: Sequence[Token]) -> Any:
+        token = tokens[0]
+        try:
+            return parse(token.value)
+        except ValueError as error:
+            raise CoercionError(msg=f"{token.value!r}: {error}", token=token) from None
+
+    return Parameter(converter=convert, metavar=metavar, n_tokens=1, accepts_keys=False, show_default=False)
+
+
+Duration = Annotated[float, parsed_by(parse_duration, "DURATION")]
+Durations = Annotated[tuple[float, ...], parsed_by(parse_durations, "DURATION,...")]
+Size = Annotated[int, parsed_by(parse_size, "SIZE")]
+Time = Annotated[float, parsed_by(parse_time, "TIME")]
+Rate = Annotated[tuple[int, float], parsed_by(parse_rate, "COUNT/PERIOD")]
+Text = Annotated[str, Parameter(metavar="TEXT", show_default=False)]
+Switch = Annotated[bool, Parameter(show_default=False)]
