@@ -29,7 +29,6 @@ class Ticket(Generic[T]):
 
     @property
     def width(self) -> int:
-        # A takeover guards the dead node's key as well as the job's, but few nodes die at once.
         return len(self.jobs) + len(self.guards)
 
 

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from cluster.core import keys
 from cluster.core.lifecycle import Outcome
 from cluster.core.policy import BreakerPolicy, LimitPolicy, RatePolicy, TaskSpec
-from cluster.core.records import Gate
+from cluster.core.records import UNSET, Gate
+from cluster.core.requests import QueueUpdate
 
 Policy = LimitPolicy | RatePolicy | BreakerPolicy
 Kind = Literal["limit", "rate", "breaker"]
@@ -50,6 +51,19 @@ def queue_rules(key: str, gate: Gate) -> tuple[Rule, ...]:
     return tuple(Rule(key, policy) for policy in (limit, gate.rate) if policy)
 
 
+def after_update(gate: Gate, update: QueueUpdate) -> Gate:
+    """A queue's gate with an operator's new settings; NO_GATE if none is left."""
+    gate = replace(
+        gate,
+        paused=gate.paused if update.paused is None else update.paused,
+        limit=gate.limit if update.limit is None else update.limit,
+        rate=None if update.clear_rate else update.rate or gate.rate,
+        max_backlog=gate.max_backlog if update.max_backlog is None else update.max_backlog,
+        next_start=UNSET if update.rate else gate.next_start,
+    )
+    return gate if gate.paused or gate.limit or gate.rate or gate.max_backlog or gate.unknown else NO_GATE
+
+
 def room(policy: Policy, gate: Gate, holders: int, now: float) -> tuple[int, float]:
     """How many more may start now and, if none, when time alone changes that."""
     if isinstance(policy, LimitPolicy):
@@ -81,6 +95,13 @@ def breaker_state(gate: Gate, now: float) -> Literal["closed", "open", "half_ope
     if not gate.open_until:
         return "closed"
     return "open" if now < gate.open_until else "half_open"
+
+
+def breaker_turn(old: Gate | None, new: Gate | None) -> Literal["breaker_opened", "breaker_closed"] | None:
+    before, after = (old or NO_GATE).open_until, (new or NO_GATE).open_until
+    if before == after:
+        return None
+    return "breaker_opened" if after else "breaker_closed"
 
 
 def is_healthy(outcome: Outcome) -> bool | None:

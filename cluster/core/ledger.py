@@ -106,4 +106,6 @@ def _shelve(key: str, tally: Tally, page: list[Batch], name: str, puts: list[Put
     puts.append((f"{keys.expiries(key, evictable)}{keys.oldest_first(expires)}-{name}", page_key.encode()))
     earliest = next_expiry(tally, evictable)
     tally = with_next_expiry(tally, evictable, expires if earliest == UNSET else min(earliest, expires))
-    return replace(tally, newest=max(tally.newest, newest))
+    return replace(
+        tally, newest=max(tally.newest, newest), runs=tally.runs or any(batch.run for batch in page)
+    )

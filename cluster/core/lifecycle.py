@@ -67,9 +67,14 @@ def claim(job: Job, lease: int, node: str, now: float, holds: tuple[str, ...] = 
     )
 
 
-def unclaim(job: Job) -> Job:
+def unclaim(job: Job, settings: Settings, now: float) -> Job:
     """Takes back a claim whose attempt never started."""
-    return _requeue(replace(job, attempt=job.attempt - 1, started=UNSET), job.due)
+    job = _requeue(replace(job, attempt=job.attempt - 1, started=UNSET), job.due)
+    return cancel(job, False, settings, now) if job.cancel else job
+
+
+def with_progress(job: Job, progress: str) -> Job:
+    return replace(job, progress=progress)
 
 
 def after_attempt(job: Job, outcome: Outcome, settings: Settings, now: float, chance: float) -> Job:

@@ -211,6 +211,7 @@ class Tally(Record, frozen=True):
 
     count: int = 0
     newest: float = UNSET
+    runs: bool = False  # some are workflow runs
     expires: float = UNSET  # no page that must be kept expires before this
     evictable_expires: float = UNSET  # and no evictable page
 

@@ -1,6 +1,7 @@
 """Putting stored results into a payload."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ def fill(payload: str, values: Iterable[tuple[tuple[str | int, ...], bytes]]) ->
     root: Any = _as_object(payload)
     for path, value in values:
         container = root
-        for part, following in zip(path, path[1:], strict=False):
+        for part, following in pairwise(path):
             if isinstance(container[part], msgspec.Raw):
                 container[part] = (_as_list if isinstance(following, int) else _as_object)(container[part])
             container = container[part]

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from cluster.core.policy import RatePolicy, Value
-from cluster.core.records import Failure, PastAttempt, State
+from cluster.core.policy import RatePolicy, Settings, Value
+from cluster.core.records import Failure, Job, PastAttempt, State
 
 
 class JobInfo(Value, frozen=True):
@@ -32,6 +32,44 @@ class JobInfo(Value, frozen=True):
     run_queue: str = ""  # the run that this job is a step of
     run_id: str = ""
     step: str = ""
+
+
+def info_of(job: Job, state: State, settings: Settings, payload: str, result: str) -> JobInfo:
+    history = job.history
+    if state == "succeeded" and not job.run:
+        history += (PastAttempt(job.attempt, job.node, job.started, job.finished, "succeeded"),)
+    return JobInfo(
+        job.queue,
+        job.id,
+        job.task,
+        state,
+        job.created,
+        attempt=job.attempt,
+        # Lost and handed-back attempts are numbered too, but spend nothing from this budget.
+        max_attempts=0 if job.run else _free_attempts(job) + settings.retry.attempts,
+        priority=job.priority,
+        payload=payload,
+        result=result,
+        progress=job.progress,
+        error=job.error,
+        history=history,
+        node=job.node if state not in ("waiting", "delayed") else "",
+        due=job.due,
+        started=job.started,
+        finished=job.finished,
+        kept_until=job.finished + job.keep,
+        order_key=job.order_key,
+        cancelling=job.cancel,
+        fallback_for=job.replaced.task if job.replaced else "",
+        is_run=bool(job.run),
+        run_queue=job.parent.queue if job.parent else "",
+        run_id=job.parent.id if job.parent else "",
+        step=job.parent.step if job.parent else "",
+    )
+
+
+def _free_attempts(job: Job) -> int:
+    return max(0, job.attempt - job.errors - (bool(job.owner) or job.state == "succeeded"))
 
 
 class JobPage(Value, frozen=True):

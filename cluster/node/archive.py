@@ -1,0 +1,140 @@
+"""Housekeeping: filing the ledger, removing jobs whose retention has ended, and dropping idle gates.
+
+Nothing here is urgent, so only the node that ranks first does it. Every write is guarded, so it
+does no harm when two nodes both think that they do.
+"""
+
+from collections.abc import Callable
+from itertools import islice, pairwise
+from math import inf
+
+from cluster.core import keys, ledger, writes
+from cluster.core.changes import Change, Item, Stored, prefix_end
+from cluster.core.codec import BadRecord, decode, encode
+from cluster.core.limits import RESEND_WINDOW
+from cluster.core.policy import DEFAULT_KEEP
+from cluster.core.records import UNSET, Batch, Ledger, Removal, Tally
+from cluster.node.context import Context
+from cluster.node.duty import all_of
+from cluster.node.space import Space
+from cluster.store.port import Store
+
+_FILE_INTERVAL = 0.5
+_SHELVES_AT_ONCE = 32
+_PAGES_AT_ONCE = 32
+_JOBS_AT_ONCE = 2000  # of one shelf, so that a sweep never crowds out claims
+_GATE_INTERVAL = 30.0
+_GATE_IDLE = 30.0
+
+
+class Archive:
+    def __init__(self, ctx: Context, space: Space) -> None:
+        self._ctx, self._space = ctx, space
+        keeper = ctx.background.duty("retention", self._keep)
+        tidier = ctx.background.duty("tidying", self._tidy)
+        ctx.mirror.ledgers.listeners.append(
+            lambda key, old, new: keeper.wake_in(_FILE_INTERVAL if new else inf)
+        )
+        ctx.mirror.on_members += [keeper.wake, tidier.wake]
+
+    async def _keep(self) -> float:
+        ctx = self._ctx
+        if not ctx.is_active() or ctx.catalog.rank("retention"):
+            return inf
+        await self._file()
+        if not ctx.trusts_clock():
+            return inf
+        # Eviction is expiry brought forward, but never into the time in which a client may resend.
+        early = DEFAULT_KEEP - RESEND_WINDOW if self._space.is_tight() else 0.0
+        due = sorted(
+            (expires - (early if evictable else 0), key, evictable)
+            for key, stored in ctx.mirror.tallies.items()
+            for evictable in (False, True)
+            if (expires := ledger.next_expiry(stored.record, evictable))
+        )
+        now = ctx.now()
+        shelves = {key: evictable for time, key, evictable in due[:_SHELVES_AT_ONCE] if time <= now}
+        await all_of(
+            self._sweep(key, ctx.mirror.tallies[key], evictable, now + (early if evictable else 0))
+            for key, evictable in shelves.items()
+        )
+        return 0 if shelves else due[0][0] - now if due else inf
+
+    async def _file(self) -> None:
+        ctx = self._ctx
+        fresh = sorted(ctx.mirror.ledgers.items(), key=lambda item: item[1].revision)
+        while ctx.mirror.loaded and (fresh := [item for item in fresh if item[0] in ctx.mirror.ledgers]):
+            await ctx.apply(ledger.file(fresh, ctx.mirror.tallies, ctx.new_id()))
+
+    async def _sweep(self, key: str, tally: Stored[Tally], evictable: bool, horizon: float) -> None:
+        ctx = self._ctx
+        prefix = keys.expiries(key, evictable)
+        start = ledger.next_expiry(tally.record, evictable) - 0.001
+        pointers = await scan_onward(
+            ctx.store, lambda reach: prefix + keys.oldest_first(start + reach), prefix, _PAGES_AT_ONCE + 1
+        )
+        swept: list[str] = []
+        removals: list[writes.Write] = []
+        next_time = UNSET
+        for number, pointer in enumerate(pointers):
+            time = keys.time_in(pointer.key, prefix)
+            if time > horizon + 1e-6 or number == _PAGES_AT_ONCE or len(removals) >= _JOBS_AT_ONCE:
+                next_time = time
+                break
+            [page] = await ctx.store.get([pointer.value.decode()])
+            removals += [write for batch in batches_in(page) for write in _removals(batch)]
+            swept += [pointer.key, pointer.value.decode()]
+        removed = sum(map(bool, await ctx.writer.commit_or_raise(removals)))
+        if horizon > ctx.now():
+            ctx.stats.evicted += removed
+        record = encode(ledger.with_next_expiry(tally.record, evictable, next_time))
+        await ctx.apply(Change([(key, tally.revision)], [(key, record)], swept))
+
+    async def _tidy(self) -> float:
+        ctx = self._ctx
+        ctx.backlog.forget_empty()
+        if ctx.is_active() and ctx.trusts_clock() and not ctx.catalog.rank("gates"):
+            before, queues = ctx.now() - _GATE_IDLE, keys.join(keys.GATE, "queue", "")
+            idle = (
+                writes.Write([(key, stored.revision)], [], [key])
+                for key, stored in ctx.mirror.gates.items()
+                if stored.record.idle_from < before
+                and key not in ctx.backlog.holders
+                and not key.startswith(queues)
+            )
+            if (
+                sum(map(bool, await ctx.writer.commit_or_raise(list(islice(idle, _JOBS_AT_ONCE)))))
+                == _JOBS_AT_ONCE
+            ):
+                return 0.1
+        return _GATE_INTERVAL
+
+
+async def scan_onward(store: Store, key_at: Callable[[float], str], prefix: str, limit: int) -> list[Item]:
+    """The first keys of a prefix in time order, from `key_at(0)`. `key_at` takes seconds further on.
+
+    etcd walks all of a range whatever the limit, so the range grows only as far as it must.
+    """
+    items: list[Item] = []
+    bounds = [*map(key_at, (0, 60, 3600, 86400)), prefix_end(prefix)]
+    for start, end in pairwise(bounds):
+        items += await store.scan(start, end, limit - len(items))
+        if len(items) == limit:
+            break
+    return items
+
+
+def batches_in(page: Item | None) -> tuple[Batch, ...]:
+    try:
+        return decode(page.value, Ledger).batches if page else ()
+    except BadRecord:
+        return ()
+
+
+def _removals(batch: Batch) -> list[writes.Write]:
+    """Guarded by the batch's revision, so a job that has reused an id is never touched."""
+    removal = Removal(batch.queue, batch.task, batch.state)
+    return [
+        writes.remove_kept(keys.job(batch.queue, id), batch.revision, removal, batch.blobs)
+        for id in batch.ids
+    ]

@@ -1,0 +1,32 @@
+"""One attempt at a job, from the moment this node asks for it until its outcome is recorded."""
+
+from math import inf
+
+from msgspec import Struct
+
+from cluster.core.frames import StopReason
+from cluster.core.policy import DEFAULTS, Settings, TaskSpec
+from cluster.core.records import Job
+from cluster.node.pool import Worker
+
+
+class Claim(Struct, eq=False, gc=False):
+    key: str
+    job: Job  # the latest record known to be this attempt's
+    spec: TaskSpec
+    solo: bool
+    taken_over: bool = False
+    revision: int = 0  # of `job`; at first the fencing token
+    settings: Settings = DEFAULTS
+    ref: int = 0
+    worker: Worker | None = None
+    began: float = 0.0  # by `loop.time()`
+    deadline: float = inf  # of its timeout and, once it is told to stop, of its executor
+    stop: StopReason | None = None
+    progress: str | None = None  # not yet written
+    checkpoints: int = 0
+    checkpoint_bytes: int = 0
+
+    def is_shown_by(self, job: Job | None) -> bool:
+        mine = self.job
+        return bool(job and job.owner == mine.owner and job.attempt == mine.attempt and job.uid == mine.uid)

@@ -1,0 +1,170 @@
+"""This node's copy of `live/`. Whenever `loaded`, it is a consistent past state of the store."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+from typing import Any, Generic, TypeVar
+
+import structlog
+
+from cluster.core import keys
+from cluster.core.changes import ABSENT, EXISTS, Guard, Item, Stored
+from cluster.core.codec import BadRecord, decode
+from cluster.core.records import Format, Gate, Job, Ledger, Member, Ping, Record, Schedule, Signals, Tally
+from cluster.node.backlog import Backlog
+from cluster.node.catalog import Catalog
+from cluster.node.duty import STORE_RETRY, Changed
+from cluster.node.lanes import Entry
+from cluster.store.port import HistoryLost, Store, StoreError
+
+R = TypeVar("R", bound=Record)
+
+log = structlog.get_logger()
+
+
+class Table(dict[str, Stored[R]], Generic[R]):
+    """The records under one prefix. Listeners get the key and the record before and after."""
+
+    def __init__(self, kind: type[R]) -> None:
+        self.kind = kind
+        self.listeners: list[Callable[[str, R | None, R | None], None]] = []
+
+    def record(self, key: str) -> R | None:
+        return self[key].record if key in self else None
+
+    def guard(self, key: str) -> Guard:
+        return key, self[key].revision if key in self else ABSENT
+
+    def apply(self, item: Item, record: R | None) -> None:
+        old = self.pop(item.key, None)  # so a table stays in order of revision
+        if record is not None:
+            self[item.key] = Stored(record, item.revision)
+        for listener in self.listeners:
+            listener(item.key, old.record if old else None, record)
+
+
+class Mirror:
+    def __init__(self, store: Store, catalog: Catalog, lease: Callable[[], int]) -> None:
+        self.loaded = False
+        self.revision = 0
+        self.backlog = Backlog(catalog)
+        self.formats = Table(Format)
+        self.pings = Table(Ping)
+        self.members = Table(Member)
+        self.gates = Table(Gate)
+        self.schedules = Table(Schedule)
+        self.signals = Table(Signals)
+        self.ledgers = Table(Ledger)
+        self.tallies = Table(Tally)
+        self.unreadable: dict[str, int] = {}  # keys, with their revisions
+        # Job listeners are not called during a load, and table listeners see `loaded` false.
+        self.job_listeners: list[Callable[[Item, Entry | None, Job | None], None]] = []
+        self.on_loaded: list[Callable[[bool], None]] = []  # told whether the store went back in time
+        self.on_members: list[Callable[[], None]] = []
+        self.on_change: list[Callable[[], None]] = []  # after whole revisions
+        self.changed = Changed()
+        self._store, self._catalog, self._lease = store, catalog, lease
+        self._members_changed = False
+        self._tables: dict[str, Table[Any]] = {
+            keys.FORMAT: self.formats,
+            keys.PING: self.pings,
+            keys.NODE: self.members,
+            keys.GATE: self.gates,
+            keys.SCHEDULE: self.schedules,
+            keys.SIGNAL: self.signals,
+            keys.FRESH_LEDGER: self.ledgers,
+            keys.TALLY: self.tallies,
+        }
+
+    async def follow(self) -> None:
+        while True:
+            try:
+                await self._load()
+                async with aclosing(self._store.watch(keys.LIVE, self.revision)) as watch:
+                    async for items in watch:
+                        if items:
+                            self._apply(items, self.job_listeners)
+                            self.revision = items[-1].revision
+                            self._settle()
+            except HistoryLost as error:
+                log.warning("loading the jobs again", reason=str(error))
+            except StoreError as error:
+                log.debug("cannot load the jobs yet", error=str(error))
+            self.loaded = False
+            await asyncio.sleep(STORE_RETRY)
+
+    async def reached(self, revision: int, timeout: float = 5) -> bool:
+        """Waits for the revision of a write under `live/`."""
+        return await self.changed.until(lambda: self.loaded and self.revision >= revision, timeout)
+
+    async def caught_up(self, revision: int, guards: Iterable[Guard]) -> None:
+        """Waits until planning again makes sense after a verdict: the write shows, or what beat it does."""
+        if revision:
+            await self.reached(revision)
+        else:
+            held = [guard for guard in guards if guard[1] != EXISTS and guard[0].startswith(keys.LIVE)]
+            await self.changed.until(lambda: any(self._revision_of(key) != old for key, old in held), 1)
+
+    def _revision_of(self, key: str) -> int:
+        table = self._table_of(key)
+        found = self.backlog.entries.get(key) if table is None else table.get(key)
+        return found.revision if found else ABSENT
+
+    async def _load(self) -> None:
+        before = self.revision
+        self.backlog.clear()
+        self.unreadable.clear()
+        for table in self._tables.values():
+            for key in list(table):
+                table.apply(Item(key, b"", 0), None)
+        async with aclosing(self._store.load(keys.LIVE)) as pages:
+            async for revision, items in pages:
+                self._apply(items, [])
+                self.revision = revision
+        self.loaded = self._members_changed = True
+        self._settle()
+        for listener in self.on_loaded:
+            listener(self.revision < before)
+
+    def _apply(
+        self, items: list[Item], listeners: list[Callable[[Item, Entry | None, Job | None], None]]
+    ) -> None:
+        backlog = self.backlog
+        for item in items:
+            key = item.key
+            if self.unreadable:
+                self.unreadable.pop(key, None)
+            if key.startswith(keys.JOB):
+                job = self._decode(item, Job) if item.value else None
+                old = backlog.entries.get(key)
+                if job is None:
+                    backlog.delete(key)
+                else:
+                    backlog.put(item, job)
+                for listener in listeners:
+                    listener(item, old, job)
+            elif (table := self._table_of(key)) is not None:
+                table.apply(item, self._decode(item, table.kind) if item.value else None)
+                self._members_changed |= table is self.members
+
+    def _table_of(self, key: str) -> Table[Any] | None:
+        return self._tables.get(key[: key.find("/", len(keys.LIVE)) + 1] or key)
+
+    def _decode(self, item: Item, kind: type[R]) -> R | None:
+        try:
+            return decode(item.value, kind)
+        except BadRecord as error:
+            log.error("skipping a record that cannot be read", key=item.key, error=str(error))
+            self.unreadable[item.key] = item.revision
+            return None
+
+    def _settle(self) -> None:
+        members_changed, self._members_changed = self._members_changed, False
+        if members_changed:
+            members = {keys.lease_of(key): stored.record for key, stored in self.members.items()}
+            unreadable = {keys.lease_of(key) for key in self.unreadable if key.startswith(keys.NODE)}
+            self._catalog.update(self._lease(), frozenset(members.keys() | unreadable), members)
+        self.backlog.settle(members_changed)
+        for listener in (*(self.on_members if members_changed else ()), *self.on_change):
+            listener()
+        self.changed.notify()

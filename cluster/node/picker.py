@@ -1,0 +1,146 @@
+"""Choosing the jobs to claim, for the slots that are free.
+
+Queues take turns. In a queue the highest priority goes first, then the oldest job. A task's keys
+take turns, so one tenant's backlog cannot starve another's. Another node's share is taken only
+after this node has had room for it for a while.
+"""
+
+from collections import deque
+from heapq import heapify, heappop, heappush
+from itertools import count
+from math import inf
+
+from cluster.core import gates
+from cluster.core.admission import Admission, Ticket
+from cluster.core.gates import Rule
+from cluster.core.policy import BreakerPolicy
+from cluster.node.context import Context
+from cluster.node.lanes import READY, Entry, Lane, Queue, Rota
+
+STAGGER = 0.03  # for each node that ranks before this one
+_HEAD_START = 1.0  # own jobs go before other nodes' that are up to this much older
+_LEAST_TURN = 4
+
+_Front = tuple[int, float, int, Rota]
+
+
+class Round:
+    def __init__(self, ctx: Context, number: int, free: dict[bool, int], most: float, now: float) -> None:
+        """`free` is by kind of slot, and is counted down."""
+        self.wake_at = inf  # when time alone could change the choice
+        self._ctx, self._number, self._free, self._now = ctx, number, free, now
+        self._admission: Admission[Entry] = Admission(
+            ctx.mirror.gates, ctx.backlog.holders, ctx.busy_gates, now
+        )
+        self._most = most
+        self._tie = count()
+        self._stolen_from: list[Rota] = []
+
+    def pick(self) -> list[Ticket[Entry]]:
+        ready, free = self._ctx.backlog.ready, self._free
+        ready.unpark_due(self._now)
+        turns = deque(ready.queues.values())
+        while turns and (slots := int(min(self._most, sum(free.values())))):
+            most = min(slots, max(_LEAST_TURN, slots // len(turns)))
+            queue = turns.popleft()
+            if taken := self._from_queue(queue, most):
+                self._most -= taken
+                ready.queues.move_to_end(queue.name)
+            if taken == most:
+                turns.append(queue)
+            elif not queue.count(READY):
+                del ready.queues[queue.name]
+        for rota in self._stolen_from:
+            rota.wanted_since = self._now
+        self.wake_at = min(self.wake_at, ready.next_unpark())
+        return self._admission.tickets
+
+    def _from_queue(self, queue: Queue, most: int) -> int:
+        gate = self._admission.gate(queue.gate_key)
+        if gate.paused:
+            return 0
+        queue_rules = gates.queue_rules(queue.gate_key, gate)
+        fronts = [front for rota in self._rotas(queue) if (front := self._front(rota))]
+        heapify(fronts)
+        taken = 0
+        while fronts and taken < most:
+            priority, _, _, rota = heappop(fronts)
+            lane = rota.front()
+            if not lane or not self._free[rota.solo]:
+                continue
+            until = fronts[0][1] - _handicap(rota) if fronts and fronts[0][0] == priority else inf
+            passed = self._from_lane(lane, (*lane.rules, *queue_rules), most - taken, until)
+            if passed is not None:
+                taken += passed
+                if front := self._front(rota):
+                    heappush(fronts, front)
+        return taken
+
+    def _rotas(self, queue: Queue) -> list[Rota]:
+        other_version = self._ctx.catalog.has_other_version
+        return [
+            rota
+            for group in queue.groups.values()
+            # A job that lacks its ordering key may belong before any other.
+            if group.counts[READY] and (spec := group.spec) and not (spec.order_by and group.unstamped)
+            for rota in group.rotas.values()
+            if not (
+                rota.avoid
+                and rota.avoid == spec.signature
+                and other_version(queue.name, spec.name, rota.avoid)
+            )
+        ]
+
+    def _front(self, rota: Rota) -> _Front | None:
+        lane = rota.front()
+        if not lane:
+            return None
+        return -lane.traits.priority, lane.head().at + _handicap(rota), next(self._tie), rota
+
+    def _from_lane(self, lane: Lane, rules: tuple[Rule, ...], most: int, until: float) -> int | None:
+        """How many jobs it took, or None if the lane's whole rota has to wait."""
+        backlog, rota = self._ctx.backlog, lane.rota
+        room, holder, opens_at = self._admission.room(rules)
+        if holder and not _refuses(holder, opens_at):
+            if holder.policy.key:
+                backlog.ready.park(lane, holder.key, opens_at)
+                return 0
+            self.wake_at = min(self.wake_at, opens_at)
+            return None
+        if rota.rank:
+            if not self._may_steal(lane):
+                return None
+            until = min(until, self._now - rota.rank * STAGGER)
+        if holder:
+            for entry in backlog.take(lane, 1000, until):
+                backlog.give_chore(entry, "breaker")
+            return 0
+        takes_turns = bool(lane.traits.keys) and len(rota.lanes) > 1
+        entries = backlog.take(lane, 1 if takes_turns else min(most, room, self._free[rota.solo]), until)
+        if lane.size and len(rota.lanes) > 1:
+            rota.line_up(lane)
+        self._free[rota.solo] -= len(entries)
+        self._admission.admit(entries, rules, rota.group.queue.gate_key)
+        return len(entries)
+
+    def _may_steal(self, lane: Lane) -> bool:
+        rota = lane.rota
+        if rota.wanted_in < self._number - 1:
+            rota.wanted_since = self._now
+        rota.wanted_in = self._number
+        turn = max(rota.wanted_since, lane.head().at) + rota.rank * STAGGER
+        if turn > self._now:
+            self.wake_at = min(self.wake_at, turn)
+            return False
+        self._stolen_from.append(rota)
+        self.wake_at = min(self.wake_at, self._now + rota.rank * STAGGER)
+        return True
+
+
+def _handicap(rota: Rota) -> float:
+    return _HEAD_START if rota.rank else 0.0
+
+
+def _refuses(holder: Rule, opens_at: float) -> bool:
+    """An open breaker may be set to fail its jobs instead of holding them."""
+    return isinstance(holder.policy, BreakerPolicy) and holder.policy.when_open != "wait" and opens_at < inf

@@ -1,0 +1,88 @@
+"""Putting ready jobs into lanes, taking them out, and parking lanes at closed gates."""
+
+from collections import OrderedDict
+from heapq import heappop, heappush
+from math import inf
+
+from cluster.core import shares
+from cluster.core.policy import BreakerPolicy
+from cluster.node.lanes import Entry, Group, Lane, Queue, Rota, Traits
+
+
+class Ready:
+    def __init__(self) -> None:
+        # Those that may have jobs for this node, the least recently served first.
+        self.queues: OrderedDict[str, Queue] = OrderedDict()
+        self._parked: dict[str, dict[Lane, None]] = {}
+        self._timers: list[tuple[float, str]] = []
+        self._timed: dict[str, float] = {}
+
+    def add(self, entry: Entry) -> None:
+        group, traits = entry.group, entry.traits
+        rank = rank_of(group, traits, entry.key) if group.ranks else 0
+        rota = group.rotas.get((rank, traits.alone, traits.avoid))
+        if rota is None:
+            rota = group.rotas[rank, traits.alone, traits.avoid] = Rota(group, rank, traits)
+        rota.add(entry)
+        if group.spec:
+            self.queues[group.queue.name] = group.queue
+
+    def remove(self, entry: Entry, popped: bool = False) -> None:
+        """Call it once the entry's place is no longer READY."""
+        lane, entry.lane = entry.lane, None
+        assert lane
+        lane.size -= 1
+        if not lane.size:
+            self._drop(lane)
+        elif not popped:
+            lane.entries.one_went_stale()
+
+    def empty(self, group: Group) -> list[Entry]:
+        """Takes all of a group's ready entries out, to be added again under new ranks."""
+        entries: dict[str, Entry] = {}
+        for lane in group.lanes():
+            entries.update((entry.key, entry) for entry in lane.entries.items if entry.lane is lane)
+            self._drop(lane)
+        group.rotas.clear()
+        return list(entries.values())
+
+    def park(self, lane: Lane, gate: str, until: float) -> None:
+        lane.rota.step_out(lane)
+        lane.parked_at = gate
+        self._parked.setdefault(gate, {})[lane] = None
+        if until < self._timed.get(gate, inf):
+            self._timed[gate] = until
+            heappush(self._timers, (until, gate))
+
+    def unpark(self, gate: str) -> None:
+        for lane in self._parked.pop(gate, ()):
+            lane.parked_at = ""
+            lane.rota.line_up(lane)
+
+    def unpark_due(self, now: float) -> None:
+        while self._timers and self._timers[0][0] <= now:
+            gate = heappop(self._timers)[1]
+            self._timed.pop(gate, None)
+            self.unpark(gate)
+
+    def next_unpark(self) -> float:
+        return self._timers[0][0] if self._timers else inf
+
+    def _drop(self, lane: Lane) -> None:
+        lane.entries.items.clear()
+        lane.rota.step_out(lane)
+        del lane.rota.lanes[lane.traits.priority, lane.traits.keys]
+        if lane.parked_at:
+            parked = self._parked[lane.parked_at]
+            del parked[lane]
+            if not parked:
+                del self._parked[lane.parked_at]
+
+
+def rank_of(group: Group, traits: Traits, key: str) -> int:
+    """Jobs that swap one gate go to one node first, or the nodes would only fight over the gate."""
+    if group.is_gated:
+        key = next(
+            (rule.key for rule in group.rules(traits) if not isinstance(rule.policy, BreakerPolicy)), key
+        )
+    return shares.rank(group.ranks, key)

@@ -1,0 +1,182 @@
+"""Every operation, once. gRPC, the web page and the test kit are thin adapters over this."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from cluster.core.checks import check_name
+from cluster.core.errors import ClusterError, Unavailable
+from cluster.core.graph import NewRun, RunInfo
+from cluster.core.requests import Action, Enqueued, JobFilter, NewJob, QueueUpdate
+from cluster.core.views import (
+    BulkProgress,
+    Event,
+    GateInfo,
+    JobInfo,
+    JobPage,
+    NodeInfo,
+    QueueInfo,
+    Reason,
+    ScheduleInfo,
+    StoreInfo,
+)
+from cluster.node.admin import Admin
+from cluster.node.clocks import Clocks
+from cluster.node.context import Context
+from cluster.node.enqueuer import Enqueuer
+from cluster.node.events import Events
+from cluster.node.jobs import Jobs
+from cluster.node.listing import Listing
+from cluster.node.overview import Overview
+from cluster.node.reader import Reader
+from cluster.node.runs import Runs
+from cluster.node.schedules import Schedules
+from cluster.node.space import Space
+from cluster.node.why import Why
+
+_LOAD_WAIT = 2.0
+
+
+class Service:
+    """Methods raise only ClusterErrors. With a job's id, an empty queue means whichever has it."""
+
+    def __init__(
+        self, ctx: Context, clocks: Clocks, reader: Reader, space: Space, enqueuer: Enqueuer
+    ) -> None:
+        self._ctx, self._clocks, self._space, self._enqueuer = ctx, clocks, space, enqueuer
+        self._jobs = Jobs(ctx, reader)
+        self._listing = Listing(ctx, reader, self._jobs)
+        self._overview = Overview(ctx, clocks)
+        self._admin = Admin(ctx, reader, self._jobs, self._listing, self._overview)
+        self._why = Why(ctx, clocks, space)
+        self._events = Events(ctx)
+        self._schedules = Schedules(ctx, reader, space)
+        self._runs = Runs(ctx, reader, self._jobs, enqueuer)
+
+    async def enqueue(self, jobs: Sequence[NewJob]) -> list[Enqueued | ClusterError]:
+        await self._loaded()
+        return await self._enqueuer.enqueue(jobs)
+
+    async def get(self, queue: str, id: str) -> JobInfo:
+        return await self._jobs.whole((await self._jobs.load(await self._key(queue, id))).record)
+
+    async def wait(self, queue: str, id: str) -> JobInfo:
+        [(_, verdict)] = await self.wait_any([(queue, id)])
+        if isinstance(verdict, ClusterError):
+            raise verdict
+        return verdict
+
+    async def wait_any(self, jobs: Sequence[tuple[str, str]]) -> list[tuple[int, JobInfo | ClusterError]]:
+        """Once one has finished or is gone: those that have, by index."""
+        job_keys = []
+        for index, (queue, id) in enumerate(jobs):
+            try:
+                job_keys.append(await self._key(queue, id))
+            except Unavailable:
+                raise
+            except ClusterError as error:
+                return [(index, error)]
+        return await self._jobs.wait_any(job_keys)
+
+    async def list_jobs(self, filter: JobFilter, limit: int, page: str = "") -> JobPage:
+        await self._current()
+        return await self._listing.page(filter, limit, page)
+
+    async def queues(self, queue: str = "") -> list[QueueInfo]:
+        if queue:
+            check_name("a queue's name", queue)
+        await self._current()
+        return self.queues_as_mirrored(queue)
+
+    def queues_as_mirrored(self, queue: str = "") -> list[QueueInfo]:
+        """Needs no answer from etcd, and may be a moment behind."""
+        return self._overview.queues([queue] if queue else self._jobs.queue_names())
+
+    async def nodes(self) -> list[NodeInfo]:
+        await self._current()
+        return self._overview.nodes()
+
+    async def store_info(self) -> StoreInfo:
+        await self._loaded()
+        return self._space.info()
+
+    async def act(self, action: Action, queue: str, id: str, fresh: bool = False) -> JobInfo:
+        """`fresh` makes a retry drop the history and the checkpoints."""
+        return await self._admin.act(action, await self._key(queue, id), fresh)
+
+    async def act_on_all(
+        self, action: Action, filter: JobFilter, dry_run: bool = False, fresh: bool = False
+    ) -> AsyncGenerator[BulkProgress]:
+        await self._current()
+        async with aclosing(self._admin.act_on_all(action, filter, dry_run, fresh)) as steps:
+            async for progress in steps:
+                yield progress
+
+    async def update_queue(self, queue: str, update: QueueUpdate) -> QueueInfo:
+        await self._current()
+        await self._admin.update_queue(queue, update)
+        return self.queues_as_mirrored(queue)[0]
+
+    async def drain(self, node: str, draining: bool = True) -> list[NodeInfo]:
+        await self._current()
+        leases = await self._admin.drain(node, draining)
+        return [info for info in self._overview.nodes() if int(info.lease, 16) in leases]
+
+    async def why(self, queue: str, id: str = "") -> list[Reason]:
+        await self._current()
+        if not id:
+            check_name("a queue's name", queue)
+            return self._why.queue(queue)
+        key = await self._jobs.key_of(queue, id)
+        return self._why.job(key, (await self._jobs.load(key)).record)
+
+    async def events(self, queue: str = "", task: str = "", id: str = "") -> AsyncGenerator[list[Event]]:
+        """Yields an empty list first: every event from then on follows."""
+        await self._current()
+        async with aclosing(self._events.follow(queue, task, id)) as batches:
+            async for events in batches:
+                yield events
+
+    async def gates(self) -> list[GateInfo]:
+        await self._current()
+        return self._overview.gates()
+
+    async def reset_breaker(self, name: str, key: str = "") -> int:
+        """How many were open. With no key, it closes the breaker for every key."""
+        await self._current()
+        return await self._admin.reset_breaker(name, key)
+
+    async def schedules(self) -> list[ScheduleInfo]:
+        await self._current()
+        return self._schedules.infos()
+
+    async def pause_schedule(self, name: str, paused: bool) -> ScheduleInfo:
+        await self._current()
+        return await self._schedules.set_paused(name, paused)
+
+    async def trigger_schedule(self, name: str) -> Enqueued:
+        await self._current()
+        [verdict] = await self._enqueuer.enqueue([self._schedules.call_of(name)])
+        if isinstance(verdict, ClusterError):
+            raise verdict
+        return verdict
+
+    async def start_run(self, run: NewRun) -> Enqueued:
+        await self._loaded()
+        return await self._runs.start(run)
+
+    async def get_run(self, queue: str, id: str) -> RunInfo:
+        return await self._runs.info(await self._key(queue, id))
+
+    async def _key(self, queue: str, id: str) -> str:
+        await (self._loaded() if queue else self._current())
+        return await self._jobs.key_of(queue, id)
+
+    async def _loaded(self) -> None:
+        mirror = self._ctx.mirror
+        if not mirror.loaded and not await mirror.changed.until(lambda: mirror.loaded, _LOAD_WAIT):
+            raise Unavailable("this node has not loaded the jobs from etcd yet")
+
+    async def _current(self) -> None:
+        """So that an answer from the mirror shows all that the caller has seen committed, on any node."""
+        await self._loaded()
+        await self._clocks.sync_mirror()

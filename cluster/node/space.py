@@ -1,0 +1,142 @@
+"""Keeping etcd from filling: admission, compaction, and the signal to evict."""
+
+import asyncio
+from collections import deque
+from math import inf
+
+import structlog
+
+from cluster.core import space, words
+from cluster.core.views import StoreInfo
+from cluster.node.context import Context
+from cluster.node.duty import Changed
+from cluster.store.port import StoreDenied
+
+log = structlog.get_logger()
+
+_IDLE_INTERVAL = 15.0
+_BUSY_INTERVAL = 1.0
+_TIGHT_INTERVAL = 0.2
+_LAG = 0.2  # etcd's size trails its writes by up to a backend commit
+_WORTH_COMPACTING = 1000  # revisions
+
+
+class Space:
+    def __init__(self, ctx: Context) -> None:
+        self.used = 0
+        self.quota = ctx.config.store_quota
+        self._ctx = ctx
+        self._admitted = 0  # bytes, ever
+        self._counted = 0  # of those, what `used` includes
+        self._samples: deque[tuple[float, int, int]] = deque()  # time, revision, bytes admitted
+        self._compacted = 0
+        self._compacted_at = ctx.loop.time()
+        self._used_after_compaction = 0
+        self._may_compact = True
+        self._changed = Changed()
+        self._meter = ctx.background.duty("measuring etcd", self._measure)
+        self._compactor = ctx.background.duty("compacting etcd", self._compact)
+        ctx.mirror.on_change.append(lambda: self._meter.wake_in(self._busy_interval()))
+
+    def is_tight(self) -> bool:
+        return self.used >= space.EVICT_FROM * self.quota
+
+    def holds_claims(self) -> bool:
+        return self.used >= space.HOLD_FROM * self.quota
+
+    async def measured(self) -> None:
+        """Waits for a new reading if so much was admitted since the last that the limit is in doubt."""
+        if self._unmeasured() > self.quota / 50 and not self._is_full():
+            self._meter.wake()
+            await self._changed.until(lambda: self._unmeasured() <= self.quota / 10 or self._is_full(), 2)
+
+    def admit(self, cost: int, unseen_jobs: int) -> str:
+        """Why a new job is refused, or nothing."""
+        if len(self._ctx.backlog.entries) + unseen_jobs >= self._ctx.config.max_backlog:
+            return (
+                f"the cluster is at its cap of {self._ctx.config.max_backlog:,} unfinished jobs: "
+                "try again once some have finished, add nodes, or raise --max-backlog"
+            )
+        if self.used + self._unmeasured() >= space.REFUSE_FROM * self.quota:
+            return (
+                f"etcd is too full for new jobs ({words.size(self.used + self._unmeasured())} of a quota of "
+                f"{words.size(self.quota)}; the rest is kept for accepted jobs): try again later, "
+                "delete finished jobs, shorten retention, or raise etcd's quota"
+            )
+        self._admitted += cost
+        return ""
+
+    def info(self) -> StoreInfo:
+        limit = int(space.REFUSE_FROM * self.quota)
+        backlog = len(self._ctx.backlog.entries)
+        return StoreInfo(
+            self.used, self.quota, limit, backlog, self._ctx.config.max_backlog, self.admit(0, 0)
+        )
+
+    def _is_full(self) -> bool:
+        return self.used >= space.REFUSE_FROM * self.quota
+
+    def _unmeasured(self) -> int:
+        """Every node may be admitting as fast as this one."""
+        return (self._admitted - self._counted) * (len(self._ctx.catalog.leases) or 1)
+
+    def _busy_interval(self) -> float:
+        """A small quota fills in moments."""
+        return _TIGHT_INTERVAL if self.quota - self.used < 512 * 1024**2 else _BUSY_INTERVAL
+
+    async def _measure(self) -> float:
+        ctx = self._ctx
+        now, admitted = ctx.loop.time(), self._admitted
+        was = self._is_full(), self.is_tight(), self.holds_claims()
+        try:
+            usage = await ctx.store.usage()
+        except StoreDenied as error:
+            log.error("cannot see how full etcd is, so cannot keep it from filling", error=str(error))
+            await asyncio.sleep(space.HISTORY)
+            return 0
+        self.used, self.quota = usage.used, usage.quota or ctx.config.store_quota
+        self._counted = next(
+            (old for time, _, old in reversed(self._samples) if time <= now - _LAG), self._counted
+        )
+        if self._samples and usage.revision < self._samples[-1][1] - _WORTH_COMPACTING:  # restored
+            self._samples.clear()
+            self._compacted = 0
+        self._samples.append((now, usage.revision, admitted))
+        while len(self._samples) > 2 and self._samples[1][0] < now - space.HISTORY:
+            self._samples.popleft()
+        if was != (self._is_full(), self.is_tight(), self.holds_claims()):
+            if was[0] != self._is_full():
+                news = (
+                    "refusing new jobs: etcd is half full" if self._is_full() else "accepting new jobs again"
+                )
+                log.warning(news, used=words.size(self.used), quota=words.size(self.quota))
+            ctx.background.wake_all()
+        self._changed.notify()
+        self._compactor.wake()
+        if self._unmeasured() > self.quota / 50:
+            return _LAG / 2
+        return self._busy_interval() if self.is_tight() or self._admitted > self._counted else _IDLE_INTERVAL
+
+    async def _compact(self) -> float:
+        ctx = self._ctx
+        if not (self._may_compact and ctx.mirror.loaded) or ctx.catalog.rank("compaction"):
+            return inf
+        now, keep = ctx.loop.time(), space.history_to_keep(self.used, self.quota, len(ctx.backlog.entries))
+        revision = next((revision for time, revision, _ in reversed(self._samples) if time <= now - keep), 0)
+        self._used_after_compaction = min(self._used_after_compaction, self.used)
+        has_grown = self.used - self._used_after_compaction > self.quota / 100
+        is_worth_it = revision - self._compacted >= (1 if self.is_tight() or has_grown else _WORTH_COMPACTING)
+        if is_worth_it and now - self._compacted_at >= keep:
+            try:
+                await ctx.store.compact(revision)
+            except StoreDenied as error:
+                self._may_compact = False
+                log.warning(
+                    "etcd does not let this node compact: turn on its auto-compaction", error=str(error)
+                )
+            self._compacted, self._compacted_at, self._used_after_compaction = (
+                revision,
+                ctx.loop.time(),
+                self.used,
+            )
+        return inf

@@ -1,0 +1,171 @@
+"""Why a job, or a queue, is not running: in plain words."""
+
+from collections.abc import Iterator
+
+from cluster.core import gates, keys, words
+from cluster.core.gates import NO_GATE, Rule
+from cluster.core.policy import BreakerPolicy, LimitPolicy
+from cluster.core.records import Job
+from cluster.core.views import Reason
+from cluster.node.clocks import Clocks
+from cluster.node.context import Context
+from cluster.node.lanes import BEHIND, DELAYED, RUNNING, Queue
+from cluster.node.space import Space
+
+_KEYS_NAMED = 5
+
+
+class Why:
+    def __init__(self, ctx: Context, clocks: Clocks, space: Space) -> None:
+        self._ctx, self._clocks, self._space = ctx, clocks, space
+
+    def job(self, key: str, job: Job) -> list[Reason]:
+        now, state = self._ctx.advance(), self._ctx.state_of(job)
+        if job.state:
+            reason = f": {job.error.reason}" if job.error else ""
+            verb = "was cancelled" if job.state == "cancelled" else job.state
+            return [Reason("finished", f"It {verb} {words.span(now - job.finished)} ago{reason}.")]
+        if job.run:
+            return [
+                Reason(
+                    "running", "It is a workflow run and goes on as its steps finish; ask about a step's job."
+                )
+            ]
+        if state == "running":
+            stopping = " It has been told to stop." if job.cancel else ""
+            text = (
+                f"Attempt {job.attempt} has been running on {job.node!r} for {words.span(now - job.started)}."
+            )
+            return [Reason("running", text + stopping)]
+        reasons = [
+            *self._of_job(key, job, now),
+            *self._of_queue(job.queue),
+            *self._of_task(job.queue, job.task, job.alone, "It"),
+            *self._of_gates(job.task, job.keys),
+        ]
+        return reasons or [Reason("ready", "Nothing holds it: it starts when its turn comes.")]
+
+    def queue(self, name: str) -> list[Reason]:
+        ctx = self._ctx
+        now = ctx.advance()
+        queue = ctx.backlog.queues.get(name) or Queue(name)
+        reasons = list(self._of_queue(name))
+        for group in queue.groups.values():
+            if group.waiting():
+                reasons += self._of_task(
+                    name, group.task, False, f"{words.counted(group.waiting(), 'job')} of {group.task!r}"
+                )
+                lanes = sorted(group.lanes(), key=lambda lane: -lane.size)[:_KEYS_NAMED]
+                reasons += [
+                    reason for lane in lanes for reason in self._of_gates(group.task, lane.traits.keys)
+                ]
+        if behind := queue.count(BEHIND):
+            reasons.append(
+                Reason(
+                    "ordered",
+                    f"Behind an earlier job with the same ordering key: {words.counted(behind, 'job')}.",
+                )
+            )
+        if delayed := queue.count(DELAYED):
+            entries = ctx.backlog.entries.values()
+            due = min(entry.at for entry in entries if entry.place == DELAYED and entry.group.queue is queue)
+            reasons.append(
+                Reason("delayed", f"Delayed: {words.counted(delayed, 'job')}, the first {_until(due, now)}.")
+            )
+        if not queue.size():
+            reasons.append(Reason("empty", f"The queue {name!r} has no unfinished jobs."))
+        running = Reason(
+            "running", f"Nothing holds it: {words.counted(queue.count(RUNNING), 'job')} running now."
+        )
+        return list(dict.fromkeys(reasons)) or [running]
+
+    def _of_job(self, key: str, job: Job, now: float) -> Iterator[Reason]:
+        if job.due > now:
+            failed = f" Attempt {job.attempt} failed: {job.error.reason}" if job.error else ""
+            yield Reason("delayed", f"It is delayed {_until(job.due, now)}.{failed}")
+        if job.avoid:
+            yield Reason(
+                "version", "One version of its task cannot decode its payload, so it waits for another."
+            )
+        line = self._ctx.backlog.lines.get((job.queue, job.order_key))
+        if line and (first := line.first()) and first != key:
+            ahead = keys.split(keys.JOB, first)[1]
+            yield Reason(
+                "ordered", f"The job {ahead!r} has the same ordering key, {job.order_key!r}, and goes first."
+            )
+
+    def _of_queue(self, name: str) -> Iterator[Reason]:
+        key = keys.queue_gate(name)
+        gate = self._ctx.mirror.gates.record(key) or NO_GATE
+        if gate.paused:
+            yield Reason("paused", f"The queue {name!r} is paused; `jobcluster resume` starts it again.")
+        for rule in gates.queue_rules(key, gate):
+            yield from self._of_rule(rule, f"on the queue {name!r}")
+        if self._space.holds_claims():
+            yield Reason(
+                "store_full",
+                "etcd is nearly full, so no job starts: delete finished jobs, or raise its quota.",
+            )
+        if problem := self._clocks.problem():
+            yield Reason("clock", f"{problem[0].upper()}{problem[1:]}.")
+
+    def _of_task(self, queue: str, task: str, alone: bool, subject: str) -> Iterator[Reason]:
+        ctx = self._ctx
+        runners = ctx.catalog.runners(queue, task)
+        active = [(lease, member, spec) for lease, member, spec in runners if not member.draining]
+        if task not in ctx.catalog.tasks:
+            yield Reason("no_node", f"{subject} cannot start: no live node has the task {task!r}.")
+        elif not runners:
+            yield Reason(
+                "no_node", f"{subject} cannot start: no node that has {task!r} takes the queue {queue!r}."
+            )
+        elif not active:
+            yield Reason("draining", f"{subject} cannot start: every node that has {task!r} is draining.")
+        else:
+            solo = alone or active[0][2].kind == "process"
+            slots = [member.processes if solo else member.concurrency for _, member, _ in active]
+            if all(
+                self._busy(lease, solo) >= most for (lease, _, _), most in zip(active, slots, strict=True)
+            ):
+                flag, nodes = "--processes" if solo else "--concurrency", words.counted(len(active), "node")
+                yield Reason(
+                    "no_slot",
+                    f"No slot is free: {sum(slots):,} in use on {nodes}. Add nodes or raise {flag}.",
+                )
+
+    def _busy(self, lease: int, solo: bool) -> int:
+        spec_of = self._ctx.catalog.spec
+        return sum(
+            (entry.traits.alone or bool((spec := spec_of(entry.group.task)) and spec.kind == "process"))
+            == solo
+            for entry in self._ctx.backlog.owned.get(lease, {}).values()
+        )
+
+    def _of_gates(self, task: str, values: tuple[tuple[str, str], ...]) -> Iterator[Reason]:
+        spec = self._ctx.catalog.spec(task)
+        for rule in gates.task_rules(spec, values) if spec else ():
+            _, name, value = keys.split(keys.GATE, rule.key)
+            yield from self._of_rule(
+                rule, f"{name!r} for {rule.policy.key} {value!r}" if value else repr(name)
+            )
+
+    def _of_rule(self, rule: Rule, which: str) -> Iterator[Reason]:
+        ctx, policy, now = self._ctx, rule.policy, self._ctx.now()
+        gate = ctx.mirror.gates.record(rule.key) or NO_GATE
+        if isinstance(policy, BreakerPolicy):
+            state = gates.breaker_state(gate, now)
+            if state == "open":
+                yield Reason("breaker", f"The breaker {which} is open {_until(gate.open_until, now)}.")
+            elif state == "half_open":
+                yield Reason(
+                    "breaker", f"The breaker {which} is half open: one probe decides whether it closes."
+                )
+        elif isinstance(policy, LimitPolicy):
+            if not gates.room(policy, gate, ctx.backlog.holders[rule.key], now)[0]:
+                yield Reason("limit", f"The limit {which} is reached: {policy.most} at once.")
+        elif not gates.room(policy, gate, 0, now - 0.1)[0]:  # a busy rate always has room for a moment
+            yield Reason("rate", f"The rate {which} is used up: {gates.describe(policy)}.")
+
+
+def _until(time: float, now: float) -> str:
+    return f"until {words.moment(time)} (in {words.span(time - now)})"
