@@ -1,0 +1,109 @@
+"""Opens a node's two listeners, or says why it will not."""
+
+import ipaddress
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+import structlog
+from aiohttp import web
+
+from cluster.api.access import Guard
+from cluster.api.doors import Doors
+from cluster.api.http import make_app
+from cluster.api.rpc import RpcServer
+from cluster.api.tls import Certificates
+from cluster.core.errors import InvalidInput, StartupError
+from cluster.wire.addresses import join_address, split_address
+
+if TYPE_CHECKING:
+    from cluster.node.node import Node
+
+__all__ = ["Bound", "Doors", "serve"]
+
+log = structlog.get_logger()
+
+HTTP_STOP_GRACE = 1.0
+
+# aiohttp logs a malformed request with its text, which may hold a token. Our middleware logs real faults.
+_UNHEARD = logging.Logger("unheard", level=logging.CRITICAL)
+
+
+class Bound(NamedTuple):
+    listen: str
+    http: str
+    url: str
+
+
+@asynccontextmanager
+async def serve(node: "Node", doors: Doors) -> AsyncIterator[Bound]:
+    """Raises StartupError. Leave it after the node has stopped: cancels and waits work during the grace."""
+    try:
+        guard = Guard(doors)
+        files = doors.tls_cert, doors.tls_key, doors.tls_client_ca
+        certificates = Certificates(*files) if any(files) else None
+        rpc_at, http_at = _resolve(doors.listen, "--listen", doors), _resolve(doors.http, "--http", doors)
+    except InvalidInput as error:
+        raise StartupError(str(error)) from None
+
+    async with AsyncExitStack() as stack:
+        http_socket = stack.enter_context(_bind(*http_at, "--http"))
+        _bind(*rpc_at, "--listen").close()  # gRPC would not say why it cannot bind
+
+        rpc = RpcServer(node, guard)
+        stack.push_async_callback(rpc.stop)
+        listen = join_address(*rpc_at)
+        try:
+            if certificates:
+                port = rpc.server.add_secure_port(listen, certificates.for_grpc())
+            else:
+                port = rpc.server.add_insecure_port(listen)
+        except RuntimeError:
+            raise StartupError(f"cannot listen on {listen}; choose another address with --listen") from None
+        await rpc.server.start()
+
+        runner = web.AppRunner(
+            make_app(node, guard), access_log=None, logger=_UNHEARD, shutdown_timeout=HTTP_STOP_GRACE
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, http_socket, ssl_context=certificates and certificates.for_http()).start()
+
+        http = join_address(http_at[0], http_socket.getsockname()[1])
+        yield Bound(join_address(rpc_at[0], port), http, f"{'https' if certificates else 'http'}://{http}")
+
+
+def _resolve(address: str, flag: str, doors: Doors) -> tuple[str, int]:
+    """The one IP address to bind, so that what is judged here is what listens."""
+    name, port = split_address(address, flag)
+    try:
+        found = socket.getaddrinfo(name or "0.0.0.0", port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise InvalidInput(f"cannot resolve the host in {flag} {address}: {error}") from None
+    host = str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+    if ipaddress.ip_address(host).is_loopback:
+        return host, port
+    if not (doors.authenticates or doors.insecure):
+        raise InvalidInput(
+            f"{flag} {address} reaches beyond loopback, where anyone could run your tasks. Set a token "
+            "(--admin-token-file, --producer-token-file) or --tls-client-ca, or pass --insecure"
+        )
+    if not doors.authenticates:
+        log.warning("listening without authentication", address=address)
+    elif not doors.tls_cert:
+        log.warning("listening without TLS, so tokens can be read on the network", address=address)
+    return host, port
+
+
+def _bind(host: str, port: int, flag: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+    except (OSError, ValueError) as error:
+        cause = os.strerror(error.errno).lower() if isinstance(error, OSError) and error.errno else error
+        raise StartupError(
+            f"cannot listen on {join_address(host, port)}: {cause}; choose another address with {flag}"
+        ) from None
