@@ -5,7 +5,7 @@ import gc
 import signal
 import socket
 from collections.abc import Callable, Coroutine
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import structlog
@@ -15,10 +15,11 @@ from msgspec.structs import replace
 from cluster.api.server import Doors, serve
 from cluster.core import keys
 from cluster.core.errors import StartupError
+from cluster.core.words import span
 from cluster.executor.process import ProcessLauncher
 from cluster.node.config import NodeConfig
 from cluster.node.node import Node
-from cluster.store.port import Rejected, Store, StoreError
+from cluster.store.port import Store, StoreDenied, StoreError
 
 log = structlog.get_logger()
 
@@ -27,15 +28,21 @@ GC_THRESHOLDS = (50_000, 20, 100)
 PROBE_PAUSE = 0.25
 
 
+class NodeFailed(StartupError):
+    """The ports and etcd were in order, so a change to the app may mend it."""
+
+
 class Daemon:
     """Runs one node at a time. `doors` holds the bound addresses once they are known."""
 
-    def __init__(self, app_path: str, config: NodeConfig, doors: Doors, log_level: str) -> None:
+    def __init__(
+        self, app_path: str, config: NodeConfig, doors: Doors, log_level: str, log_format: str
+    ) -> None:
         self.app_path = app_path
         self.config = config
         self.doors = doors
         self.stopping = False
-        self._log_level = log_level
+        self._logging = (log_level, log_format)
         self._node: Node | None = None
 
     def main(self, work: Coroutine[Any, Any, None]) -> None:
@@ -54,20 +61,23 @@ class Daemon:
         self, store: Store, etcd_wait: float, on_ready: Callable[[], None] = lambda: None
     ) -> None:
         """Returns when the node has stopped, or raises StartupError. Closes the store."""
-        launcher = ProcessLauncher(self.app_path, self._log_level)
+        launcher = ProcessLauncher(self.app_path, *self._logging)
         node = Node(self.config, store, launcher)
-        async with aclosing(store), serve(node, self.doors) as bound:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(store.close)
+            bound = await stack.enter_async_context(serve(node, self.doors))
             self.doors = replace(self.doors, listen=bound.listen, http=bound.http)
-            node.config = replace(self.config, address=self.config.address or reachable(bound.listen))
+            node.ctx.config = replace(self.config, address=self.config.address or reachable(bound.listen))
             await _reach(store, etcd_wait)
             announcing = asyncio.create_task(self._announce(node, on_ready))
             self._node = node
             try:
                 await node.run()
+            except StartupError as error:
+                raise NodeFailed(str(error)) from None
             finally:
                 self._node = None
                 announcing.cancel()
-        log.info("node stopped", node=self.config.name)
 
     def stop_node_now(self) -> None:
         """Hands the running jobs back, without the grace."""
@@ -114,7 +124,7 @@ async def _reach(store: Store, patience: float) -> None:
             while True:
                 try:
                     await store.get([keys.FORMAT])
-                except Rejected as error:
+                except StoreDenied as error:
                     raise StartupError(str(error)) from None
                 except StoreError as error:
                     cause = str(error)
@@ -122,5 +132,5 @@ async def _reach(store: Store, patience: float) -> None:
                 else:
                     return
     raise StartupError(
-        f"cannot reach etcd within {patience:g} s: {cause}. Check --etcd, or give it longer with --etcd-wait"
+        f"cannot reach etcd within {span(patience)} ({cause}): check --etcd, or raise --etcd-wait"
     )

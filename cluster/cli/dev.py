@@ -15,8 +15,7 @@ from watchfiles import PythonFilter, awatch
 from cluster.cli import terminal
 from cluster.cli.options import Connection
 from cluster.cli.text import complain
-from cluster.core.errors import StartupError
-from cluster.daemon import Daemon, reachable
+from cluster.daemon import Daemon, NodeFailed, reachable
 from cluster.embedded import run_etcd
 from cluster.store.etcd import EtcdStore
 
@@ -43,7 +42,7 @@ async def _reloading(daemon: Daemon, run_node: Callable[[], Awaitable[None]]) ->
             changed.clear()
             try:
                 await run_node()
-            except StartupError as error:
+            except NodeFailed as error:
                 complain(str(error))
                 log.warning("waiting for a file to change")
             if not daemon.stopping:

@@ -3,19 +3,19 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Group, Parameter
 from cyclopts.types import ExistingFile
 
-from cluster.cli.values import Duration, Switch, Text, split_list
+from cluster.cli.values import Duration, Switch, Text
 from cluster.core.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from cluster.client import Client
-    from cluster.store.etcd import EtcdStore
+    from cluster.client import BlockingClient
 
 File = Annotated[ExistingFile, Parameter(metavar="FILE")]
+Name = Annotated[Text, Parameter(metavar="NAME")]
 
 
 @Parameter(name="*", group=Group("Connection", sort_key=10))
@@ -36,14 +36,14 @@ class Connection:
     key: File | None = None
     "The certificate's private key."
 
-    def client(self) -> "Client":
-        from cluster.client import Client, Tls
+    def client(self) -> "BlockingClient":
+        from cluster.client import BlockingClient, Tls
 
-        paths = _paths(ca=self.ca, cert=self.cert, key=self.key)
-        return Client(
+        files = (self.ca, self.cert, self.key)
+        return BlockingClient(
             self.address,
-            token=secret(self.token_file, "JOBCLUSTER_TOKEN") or None,
-            tls=Tls(**paths) if paths else None,
+            token=token(self.token_file, "JOBCLUSTER_TOKEN"),
+            tls=Tls(*files) if any(files) else None,
             timeout=self.timeout,
         )
 
@@ -61,38 +61,38 @@ class Etcd:
     "A client certificate for etcd."
     etcd_key: File | None = None
     "That certificate's private key."
-    etcd_user: Annotated[Text, Parameter(metavar="NAME")] = ""
+    etcd_user: Name = ""
     "The user to log in to etcd as."
     etcd_password_file: File | None = None
     "Holds that user's password. Or set JOBCLUSTER_ETCD_PASSWORD."
 
-    def store(self) -> "EtcdStore":
-        from cluster.store.etcd import EtcdStore, EtcdTls
+    def arguments(self) -> dict[str, Any]:
+        """For an EtcdStore, or its Maintenance."""
+        from cluster.store.etcd import EtcdTls
 
-        paths = _paths(ca=self.etcd_ca, cert=self.etcd_cert, key=self.etcd_key)
-        return EtcdStore(
-            split_list(self.etcd),
-            self.namespace,
-            tls=EtcdTls(**paths) if paths else None,
-            user=self.etcd_user,
-            password=secret(self.etcd_password_file, "JOBCLUSTER_ETCD_PASSWORD"),
-        )
+        files = (self.etcd_ca, self.etcd_cert, self.etcd_key)
+        password = token(self.etcd_password_file, "JOBCLUSTER_ETCD_PASSWORD")
+        return {
+            "endpoints": self.etcd,
+            "namespace": self.namespace,
+            "tls": EtcdTls(*files) if any(files) else None,
+            "user": self.etcd_user,
+            "password": _read_password(password) if isinstance(password, Path) else password or "",
+        }
 
 
-def secret(file: Path | None, variable: str) -> str:
+LOCAL, NO_ETCD = Connection(), Etcd()
+
+
+def token(file: Path | None, variable: str) -> Path | str | None:
     """A secret is never a flag, which every user of the machine could read."""
-    if file is None:
-        return os.environ.get(variable, "").strip()
+    return file or os.environ.get(variable, "").strip() or None
+
+
+def _read_password(file: Path) -> str:
     try:
-        text = file.read_text(encoding="utf-8-sig").strip()
+        return file.read_text(encoding="utf-8-sig").rstrip("\n")
     except OSError as error:
         raise InvalidInput(f"cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InvalidInput(f"{file} is not UTF-8 text") from None
-    if not text:
-        raise InvalidInput(f"{file} is empty")
-    return text
-
-
-def _paths(**files: Path | None) -> dict[str, str]:
-    return {name: str(file) for name, file in files.items() if file}

@@ -9,7 +9,7 @@ from cyclopts import Group, Parameter
 
 from cluster.cli.commands import version
 from cluster.cli.cpus import usable_cpus
-from cluster.cli.options import Etcd, File, secret
+from cluster.cli.options import NO_ETCD, Etcd, File, token
 from cluster.cli.values import Duration, Size, Switch, Text, split_list
 from cluster.core.checks import check_seconds
 from cluster.core.errors import InvalidInput
@@ -45,7 +45,7 @@ class Work:
     "Refuse new jobs while the cluster has this many unfinished."
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Parameter(metavar="LEVEL")] = "info"
     "The least that is logged."
-    log_format: Annotated[Literal["auto", "console", "json"], Parameter(metavar="FORMAT")] = "auto"
+    log_format: Annotated[Literal["auto", "text", "json"], Parameter(metavar="FORMAT")] = "auto"
     "auto is readable on a terminal, and JSON elsewhere."
 
 
@@ -78,7 +78,7 @@ def node(
     *,
     work: Work = Work(),
     listeners: Listeners = Listeners(),
-    etcd: Etcd = Etcd(),
+    etcd: Etcd = NO_ETCD,
     etcd_wait: Annotated[Duration, Parameter(group="etcd")] = 3.0,
     etcd_quota: Annotated[Size, Parameter(group="etcd")] = DEFAULT.store_quota,
 ) -> None:
@@ -92,15 +92,15 @@ def node(
     etcd_quota
         etcd's quota, for versions that do not report it. [default: 2GiB]
     """
-    if not split_list(etcd.etcd):
-        raise InvalidInput(
-            "a node needs etcd's address: give --etcd HOST:PORT, or use `jobcluster dev`, which brings its own"
-        )
+    if not etcd.etcd:
+        raise InvalidInput("a node needs --etcd HOST:PORT; `jobcluster dev` brings an etcd of its own")
     check_seconds("--etcd-wait", etcd_wait, 0.1)
     daemon = _daemon(app, work, listeners, etcd_quota)
 
     async def run() -> None:
-        await daemon.run_node(etcd.store(), etcd_wait)
+        from cluster.store.etcd import EtcdStore
+
+        await daemon.run_node(EtcdStore(**etcd.arguments()), etcd_wait)
 
     daemon.main(run())
 
@@ -153,12 +153,12 @@ def _daemon(app: str, work: Work, listeners: Listeners, quota: int) -> "Daemon":
     doors = Doors(
         listen=listeners.listen,
         http=listeners.http,
-        producer_token=secret(listeners.producer_token_file, "JOBCLUSTER_PRODUCER_TOKEN"),
-        admin_token=secret(listeners.admin_token_file, "JOBCLUSTER_ADMIN_TOKEN"),
-        tls_cert=str(listeners.tls_cert or ""),
-        tls_key=str(listeners.tls_key or ""),
-        tls_client_ca=str(listeners.tls_client_ca or ""),
+        producer_token=token(listeners.producer_token_file, "JOBCLUSTER_PRODUCER_TOKEN"),
+        admin_token=token(listeners.admin_token_file, "JOBCLUSTER_ADMIN_TOKEN"),
+        tls_cert=listeners.tls_cert,
+        tls_key=listeners.tls_key,
+        tls_client_ca=listeners.tls_client_ca,
         insecure=listeners.insecure,
     )
     logs.configure(work.log_level, work.log_format)
-    return Daemon(app, config, doors, work.log_level)
+    return Daemon(app, config, doors, work.log_level, work.log_format)

@@ -1,12 +1,15 @@
 """Output for people. Every string passes through `plain`, so none can act as markup or an escape."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from rich.color import ColorSystem
 from rich.console import Console, RenderableType
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from cluster.cli.text import safe
+from cluster.cli.text import safe, safe_lines
 
 Cell = str | int | Text
 
@@ -58,6 +61,31 @@ def show(*parts: RenderableType, stderr: bool = False) -> None:
     screen.file.flush()
 
 
+def say(word: str, sentence: str, stderr: bool = False) -> None:
+    """One line of news, marked in the colour of a state."""
+    show(Text.assemble(("● ", style_of(word)), plain(sentence)), stderr=stderr)
+
+
+def confirm(question: str) -> bool:
+    print(f"{safe(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def heading(title: str) -> Text:
+    return Text.assemble("\n", plain(title, "bold"))
+
+
+def block(text: str) -> Text:
+    """Many lines of a user's text, behind a margin that they cannot leave."""
+    lines = safe_lines(text.rstrip("\n")).split("\n")
+    return Text("\n").join(Text.assemble(("  │ ", "dim"), line) for line in lines)
+
+
+def count(number: int, word: str = "") -> Text:
+    """In the colour of a state, unless it is zero."""
+    return plain(number, (word and style_of(word)) if number else "dim")
+
+
 def hint(text: str) -> None:
     """A remark beside the output, which a pipe does not carry."""
     show(plain(text, "dim"), stderr=True)
@@ -87,3 +115,9 @@ def facts(values: Mapping[str, RenderableType]) -> Table:
         if value:
             grid.add_row(f"  {label}", plain(value) if isinstance(value, str) else value)
     return grid
+
+
+def painter() -> Callable[[str, str], str]:
+    """Colours our own words like a state, for streams that are too fast to lay out line by line."""
+    colours = ColorSystem.STANDARD if (screen := Screen()).color_system and not screen.no_color else None
+    return lambda text, word: Style.parse(style_of(word)).render(text, color_system=colours)

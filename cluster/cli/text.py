@@ -1,14 +1,20 @@
-"""Values as plain text for people. Nothing here imports rich, so that errors and JSON start quickly."""
+"""Plain text and JSON. Nothing here imports rich, so that errors and scripts start quickly."""
 
+import json
+import shlex
 import sys
-from datetime import datetime
+import time
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from cluster.core.words import moment, span
 
 
 def safe(text: str) -> str:
     """One line that cannot act on a terminal: control and direction characters are spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def safe_lines(text: str) -> str:
@@ -20,36 +26,40 @@ def complain(message: str) -> None:
     print("error: " + safe_lines(message.rstrip()).replace("\n", "\n  "), file=sys.stderr)
 
 
-def duration(seconds: float) -> str:
-    """Its two largest units, in the form that the options take."""
-    if seconds < 0.9995:
-        return f"{max(seconds, 0) * 1000:.0f}ms"
-    if seconds < 59.95:
-        return f"{round(seconds, 1):g}s"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (rest, "s")][0 if days else 1 if hours else 2 :]
-    return "".join(f"{count}{unit}" for count, unit in parts[:2] if count)
+def as_json(value: Any, indent: int | None = None) -> str:
+    """Readable in any script, with JSON's own escapes for whatever could act on a terminal."""
+    lines = json.dumps(value, ensure_ascii=False, indent=indent, default=_fields).split("\n")
+    return "\n".join(
+        line if line.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)
+        for line in lines
+    )
 
 
-def relative(time: float, now: float) -> str:
-    if abs(time - now) < 1:
+def emit(*values: Any) -> None:
+    """One line of JSON for each."""
+    sys.stdout.write("".join(as_json(value) + "\n" for value in values))
+    sys.stdout.flush()
+
+
+def _fields(value: Struct) -> dict[str, Any]:
+    return asdict(value)  # with the defaults, which a script should not need to know
+
+
+def relative(when: float) -> str:
+    ahead = when - time.time()
+    if abs(ahead) < 1:
         return "now"
-    span = duration(round(abs(time - now)))
-    return f"in {span}" if time > now else f"{span} ago"
+    return f"in {span(round(ahead))}" if ahead > 0 else f"{span(round(-ahead))} ago"
 
 
-def clock(time: float) -> str:
-    return datetime.fromtimestamp(time).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+def dated(when: float) -> str:
+    return f"{moment(when)} ({relative(when)})" if when else ""
 
 
-def size(count: float) -> str:
-    for unit, scale in (("GiB", 1024**3), ("MiB", 1024**2), ("KiB", 1024)):
-        if count >= scale:
-            return f"{round(count / scale, 1):g} {unit}"
-    return f"{count:.0f} B"
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def command(*words: str) -> str:
+    """One to suggest. Quoted, so that pasting a user's id does no more than name it."""
+    return shlex.join(("jobcluster", *words))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -26,18 +27,17 @@ def parse_durations(text: str) -> tuple[float, ...]:
 
 
 def parse_size(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([kmg]i?|)(b?)", text, re.IGNORECASE)
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([kmg]i?|)b?", text, re.IGNORECASE)
     if not match:
         raise ValueError("expected a size such as 512MB or 2GiB")
     return int(float(match[1]) * BYTES[match[2].lower()])
 
 
 def parse_time(text: str) -> float:
-    """Without an offset, the time is this machine's local time."""
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
-        raise ValueError("expected an ISO 8601 time, such as 2030-01-31T09:00:00Z") from None
+    with suppress(ValueError):
+        if (time := datetime.fromisoformat(text)).tzinfo:
+            return time.timestamp()
+    raise ValueError("expected a time with its zone, such as 2030-01-31T09:00Z or 2030-01-31T09:00+01:00")
 
 
 def parse_rate(text: str) -> tuple[int, float]:

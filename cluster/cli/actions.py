@@ -1,0 +1,159 @@
+"""`retry`, `cancel`, `delete` and `run-now`: by id, or by filter."""
+
+import sys
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Group, Parameter
+
+from cluster.cli import FAILED
+from cluster.cli.jobs import OfQueue, OfState, OfTask
+from cluster.cli.options import LOCAL, Connection
+from cluster.cli.progress import progress
+from cluster.cli.text import complain, emit
+from cluster.cli.values import Switch
+from cluster.core.errors import InvalidInput, NotFound, WrongState
+from cluster.core.requests import Action
+from cluster.core.words import counted
+
+if TYPE_CHECKING:
+    from cluster.client import BlockingClient, BulkProgress, JobInfo
+
+WORDS: dict[Action, tuple[str, str, str]] = {
+    "retry": ("retry", "Retrying", "Retried"),
+    "cancel": ("cancel", "Cancelling", "Cancelled"),
+    "delete": ("delete", "Deleting", "Deleted"),
+    "run_now": ("bring forward", "Bringing forward", "Brought forward"),
+}
+
+Ids = Annotated[str, Parameter(name="ID", help="Jobs or runs. With none, the filter chooses.")]
+Yes = Annotated[Switch, Parameter(alias="-y", help="Do not ask before acting on a filter.")]
+
+
+@Parameter(name="*", group=Group("Filter", sort_key=3))
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    queue: OfQueue = ""
+    state: OfState = None
+    task: OfTask = ""
+    all: Switch = False
+    "Every job that the command fits."
+    dry_run: Switch = False
+    "Say what would change, and change nothing."
+
+
+def retry(*ids: Ids, fresh: Switch = False, choice: Choice = Choice(), to: Connection = LOCAL) -> int:
+    """
+    Parameters
+    ----------
+    fresh
+        Drop the history and the checkpoints too.
+    """
+    return _act("retry", ids, choice, to, fresh=fresh)
+
+
+def cancel(*ids: Ids, yes: Yes = False, choice: Choice = Choice(), to: Connection = LOCAL) -> int:
+    return _act("cancel", ids, choice, to, ask=not yes)
+
+
+def delete(*ids: Ids, yes: Yes = False, choice: Choice = Choice(), to: Connection = LOCAL) -> int:
+    return _act("delete", ids, choice, to, ask=not yes)
+
+
+def run_now(*ids: Ids, choice: Choice = Choice(), to: Connection = LOCAL) -> int:
+    return _act("run_now", ids, choice, to)
+
+
+def _act(
+    action: Action, ids: tuple[str, ...], choice: Choice, to: Connection, ask: bool = False, **extra: bool
+) -> int:
+    if ids and (choice.state or choice.task or choice.all):
+        raise InvalidInput("give ids or a filter, not both; only --queue goes with ids")
+    if not (ids or choice.queue or choice.state or choice.task or choice.all):
+        raise InvalidInput("give the ids of jobs, or a filter: --queue, --state, --task or --all")
+    with to.client() as client:
+        if ids:
+            return max(_by_id(client, action, id, choice, to.json, extra) for id in ids)
+        return _by_filter(client, action, choice, to.json, ask, extra)
+
+
+def _by_id(
+    client: "BlockingClient", action: Action, id: str, choice: Choice, json: bool, extra: dict[str, bool]
+) -> int:
+    try:
+        if choice.dry_run:
+            from cluster.core.actions import states_for
+
+            job = client.get(id, choice.queue)
+            if job.state not in states_for(action, None):
+                raise WrongState(f"cannot {WORDS[action][0]} the job {id!r}: its state is {job.state}")
+        else:
+            job = getattr(client, action)(id, choice.queue, **extra)
+    except (NotFound, WrongState, InvalidInput) as error:
+        complain(str(error))
+        return FAILED
+    if json:
+        emit(job)
+    else:
+        _say_done(action, job, choice.dry_run)
+    return 0
+
+
+def _say_done(action: Action, job: "JobInfo", dry_run: bool) -> None:
+    from cluster.cli import terminal
+
+    verb, doing, done = WORDS[action]
+    which = f"{job.id} in the queue {job.queue}"
+    if dry_run:
+        terminal.say("", f"Would {verb} {which} ({job.state}).")
+    elif action == "cancel" and job.state == "running":
+        terminal.say("running", f"{doing} {which}: it ends once its code has stopped.")
+    else:
+        terminal.say("ok", f"{done} {which}.")
+
+
+def _by_filter(
+    client: "BlockingClient", action: Action, choice: Choice, json: bool, ask: bool, extra: dict[str, Any]
+) -> int:
+    from cluster.cli import terminal
+
+    verb, doing, done = WORDS[action]
+    act = partial(
+        client.act_on_all, action, queue=choice.queue, state=choice.state, task=choice.task, **extra
+    )
+    if choice.dry_run or ask:
+        *_, last = act(dry_run=True)
+        if choice.dry_run or not last.total:
+            emit(last) if json else _preview(verb, last)
+            return 0
+        jobs = counted(last.total, "job")
+        if not sys.stdin.isatty():
+            raise InvalidInput(f"this would {verb} {jobs}: add --yes to do it, or --dry-run to look first")
+        _preview(verb, last, stderr=True)
+        if not terminal.confirm(f"{verb.capitalize()} {jobs}?"):
+            terminal.hint("Nothing changed.")
+            return FAILED
+    with progress(doing, not json) as advance:
+        for last in act():
+            advance(last.changed + last.skipped, last.total)
+    if json:
+        emit(last)
+    else:
+        skipped = f" Skipped {last.skipped:,} that it does not fit now." if last.skipped else ""
+        terminal.say("ok" if last.changed else "", f"{done} {counted(last.changed, 'job')}.{skipped}")
+    return 0
+
+
+def _preview(verb: str, found: "BulkProgress", stderr: bool = False) -> None:
+    from cluster.cli import tables, terminal
+
+    if found.sample:
+        terminal.show(tables.jobs(found.sample), stderr=stderr)
+    if found.total > len(found.sample):
+        terminal.hint(f"… and {found.total - len(found.sample):,} more")
+    if not stderr:
+        words = (
+            f"Would {verb} {counted(found.total, 'job')}." if found.total else f"No job to {verb} matches."
+        )
+        terminal.say("", words)

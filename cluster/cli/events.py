@@ -1,0 +1,53 @@
+"""`events`: a line for each thing that happens, until Ctrl-C."""
+
+import sys
+import time
+from itertools import islice
+from typing import Annotated, get_args
+
+from cyclopts import Parameter
+from cyclopts.types import PositiveInt
+
+from cluster.cli.jobs import OfQueue, OfTask
+from cluster.cli.options import LOCAL, Connection
+from cluster.cli.text import emit, safe
+from cluster.cli.values import Text
+from cluster.core.views import Event, EventKind
+from cluster.core.words import counted, span
+
+KIND_WIDTH = max(map(len, get_args(EventKind)))
+
+
+def events(
+    *,
+    queue: OfQueue = "",
+    task: OfTask = "",
+    id: Annotated[Text, Parameter(help="Only this job's.")] = "",
+    count: Annotated[PositiveInt | None, Parameter(help="Stop after this many events.")] = None,
+    to: Connection = LOCAL,
+) -> None:
+    with to.client() as client, client.events(queue=queue, task=task, id=id) as stream:
+        print("Following events. Times are UTC. Ctrl-C stops.", file=sys.stderr, flush=True)
+        if to.json:
+            for event in islice(stream, count):
+                emit(event)
+            return
+
+        from cluster.cli.terminal import painter
+
+        paint = painter()
+        for event in islice(stream, count):
+            clock = time.strftime("%H:%M:%S", time.gmtime(event.time)) + f".{int(event.time % 1 * 1000):03}"
+            kind = event.kind.replace("_", " ").ljust(KIND_WIDTH if "_" in event.kind else len("succeeded"))
+            print(paint(clock, ""), paint(kind, event.kind), safe(_describe(event)), sep="  ", flush=True)
+
+
+def _describe(event: Event) -> str:
+    if event.kind == "fell_behind":
+        return f"{counted(event.missed, 'event')} came faster than they were read, and are not shown"
+    parts = [f"{event.queue}/{event.id}" if event.id else "", event.task]
+    if event.attempt:
+        parts.append(f"attempt {event.attempt}" + (f" on {event.node}" if event.node else ""))
+    if event.kind == "retrying" and event.due:
+        parts.append(f"next in {span(event.due - event.time)}")
+    return "  ".join(filter(None, (*parts, event.detail)))

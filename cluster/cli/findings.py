@@ -1,0 +1,129 @@
+"""What `doctor` makes of etcd's and the nodes' reports. Pure functions."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from cluster.core.limits import CLOCK_SKEW
+from cluster.core.space import EVICT_FROM, REFUSE_FROM
+from cluster.core.views import NodeInfo, StoreInfo
+from cluster.core.words import counted, size, span
+from cluster.store.etcd.maintenance import MemberReport
+
+OLDEST_SUPPORTED, OLDEST_MAINTAINED = (3, 4), (3, 5)
+SLOW_READ = 0.1
+LONG_HISTORY = 500_000  # revisions; nodes keep a minute's
+CRAMPED_FILE = 0.8  # of the quota
+REPAIR = "Run `jobcluster doctor --repair`."
+MAKE_ROOM = "Delete finished jobs, shorten their retention, or raise etcd's --quota-backend-bytes."
+
+
+class Finding(NamedTuple):
+    check: str
+    verdict: Literal["ok", "warning", "problem", "skipped"]
+    text: str
+    advice: str = ""
+
+
+def of_etcd(reports: Sequence[MemberReport]) -> Iterator[Finding]:
+    for report in reports:
+        if report.error:
+            yield Finding("members", "problem", report.error, "Check --etcd, and that the member is running.")
+    if answering := [report for report in reports if not report.error]:
+        if len(answering) == len(reports):
+            yield Finding("members", "ok", f"{len(answering)} of {len(reports)} answered")
+        for check in (_version, _alarms, _quota, _compaction, _latency):
+            yield check(answering)
+
+
+def _version(reports: Sequence[MemberReport]) -> Finding:
+    text = "etcd " + ", ".join(sorted({report.version for report in reports}))
+    oldest = min(tuple(map(int, report.version.split(".")[:2])) for report in reports)
+    if oldest < OLDEST_SUPPORTED:
+        return Finding("version", "problem", f"{text} is too old", "Upgrade to a current 3.6.")
+    if oldest < OLDEST_MAINTAINED:
+        return Finding(
+            "version", "warning", f"{text} works, but is past its end of life", "Prefer a current 3.6."
+        )
+    return Finding("version", "ok", text)
+
+
+def _alarms(reports: Sequence[MemberReport]) -> Finding:
+    alarms = sorted({alarm for report in reports for alarm in report.alarms})
+    if alarms == ["NOSPACE"]:
+        return Finding("alarms", "problem", "NOSPACE: etcd is full, and refuses every write", REPAIR)
+    if alarms:
+        return Finding("alarms", "problem", ", ".join(alarms), "Replace the member, or restore a snapshot.")
+    return Finding("alarms", "ok", "none")
+
+
+def _quota(reports: Sequence[MemberReport]) -> Finding:
+    in_use, file = max(report.in_use for report in reports), max(report.size for report in reports)
+    quota = min((report.quota for report in reports if report.quota), default=0)
+    text = f"{size(in_use)} in use, in a file of {size(file)}"
+    if not quota:
+        return Finding(
+            "quota", "warning", f"{text}; etcd does not tell its quota", "Give nodes --etcd-quota."
+        )
+    text += f"; the quota is {size(quota)}"
+    if in_use >= REFUSE_FROM * quota:
+        return Finding(
+            "quota", "problem", f"{text}, so new jobs are refused", f"{REPAIR} If it stays: {MAKE_ROOM}"
+        )
+    if file >= CRAMPED_FILE * quota:
+        return Finding("quota", "warning", text, REPAIR)
+    if in_use >= EVICT_FROM * quota:
+        return Finding("quota", "warning", text, MAKE_ROOM)
+    return Finding("quota", "ok", text)
+
+
+def _compaction(reports: Sequence[MemberReport]) -> Finding:
+    history = max(report.revision - report.compacted for report in reports)
+    text = f"{counted(history, 'revision')} of history"
+    if history > LONG_HISTORY:
+        return Finding("compaction", "warning", text, f"Running nodes compact it, if they may. {REPAIR}")
+    return Finding("compaction", "ok", text)
+
+
+def _latency(reports: Sequence[MemberReport]) -> Finding:
+    slowest = max(reports, key=lambda report: report.latency)
+    text = f"the slowest read took {slowest.latency * 1000:.1f}ms, at {slowest.endpoint}"
+    if slowest.latency > SLOW_READ:
+        return Finding(
+            "latency", "warning", text, "Give etcd a fast disk and CPU of its own, near the nodes."
+        )
+    return Finding("latency", "ok", text)
+
+
+def of_nodes(nodes: Sequence[NodeInfo], store: StoreInfo) -> Iterator[Finding]:
+    if not nodes:
+        yield Finding("nodes", "problem", "no node holds a lease", "Read a node's log.")
+    else:
+        versions = sorted({node.version for node in nodes})
+        text = f"{len(nodes):,} live, version {', '.join(versions)}"
+        if all(node.draining for node in nodes):
+            yield Finding(
+                "nodes", "problem", f"{text}; all are draining", "Run `jobcluster drain NODE --undo`."
+            )
+        else:
+            yield Finding("nodes", "ok" if len(versions) == 1 else "warning", text)
+        yield _clocks(nodes)
+    if store.refusal:
+        yield Finding("enqueues", "problem", store.refusal)
+    else:
+        yield Finding(
+            "enqueues", "ok", f"accepted; {store.backlog:,} of {store.max_backlog:,} jobs are unfinished"
+        )
+
+
+def _clocks(nodes: Sequence[NodeInfo]) -> Finding:
+    behind, ahead = (pick(nodes, key=lambda node: node.clock_offset) for pick in (min, max))
+    spread = ahead.clock_offset - behind.clock_offset
+    if spread <= CLOCK_SKEW / 2:
+        text = f"within {span(spread)} of each other" if len(nodes) > 1 else "one node, so none to compare"
+        return Finding("clocks", "ok", text)
+    return Finding(
+        "clocks",
+        "problem" if spread > CLOCK_SKEW else "warning",
+        f"{ahead.name} is {span(spread)} ahead of {behind.name}",
+        f"Run NTP on every host. A node that is over {span(CLOCK_SKEW)} off suspends its timed duties.",
+    )

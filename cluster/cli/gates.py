@@ -1,0 +1,44 @@
+"""`gates` and `breaker reset`."""
+
+from cyclopts import App
+
+from cluster.cli import tables, terminal
+from cluster.cli.options import LOCAL, Connection
+from cluster.cli.text import emit
+from cluster.cli.values import Text
+from cluster.core.words import counted
+
+breaker = App(name="breaker")
+
+
+def gates(*, to: Connection = LOCAL) -> None:
+    with to.client() as client:
+        infos = client.gates()
+    if to.json:
+        emit(infos)
+    elif infos:
+        terminal.show(tables.gates(infos))
+    else:
+        terminal.hint("No live task has a limit, a rate or a breaker.")
+
+
+@breaker.command
+def reset(name: str, /, *, for_key: Text = "", to: Connection = LOCAL) -> None:
+    """Close a breaker now, and forget its failures.
+
+    Parameters
+    ----------
+    name
+        The breaker's name.
+    for_key
+        Of a breaker per key, close only this key's. [default: all]
+    """
+    with to.client() as client:
+        closed = client.reset_breaker(name, for_key)
+    if to.json:
+        emit({"name": name, "closed": closed})
+    elif closed:
+        keys = f" for {counted(closed, 'key')}" if closed > 1 else ""
+        terminal.say("ok", f"Closed the breaker {name}{keys}.")
+    else:
+        terminal.say("", f"The breaker {name} was not open.")

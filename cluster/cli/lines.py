@@ -1,0 +1,119 @@
+"""JSON Lines into calls, in bounded memory."""
+
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from io import BufferedIOBase
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from cluster.cli.values import parse_duration, parse_time
+from cluster.cli.verdicts import checked_payload
+from cluster.core import limits
+from cluster.core.checks import arguments_of, check_json_size, check_name
+from cluster.core.errors import InvalidInput
+from cluster.sdk.call import Call
+
+T = TypeVar("T")
+
+READ_BYTES = 256 * limits.KIB
+LINE_BYTES = limits.PAYLOAD_BYTES + 64 * limits.KIB
+
+
+class JobLine(msgspec.Struct, forbid_unknown_fields=True):
+    """A whole job. What it leaves out comes from the command line."""
+
+    task: str
+    payload: msgspec.Raw = msgspec.Raw(b"{}")
+    id: str | int | None = None
+    queue: str | None = None
+    delay: float | str | None = None
+    run_at: float | str | None = None
+    replace: bool | None = None
+    priority: int | None = None
+    order_key: str | None = None
+    timeout: float | str | None = None
+    expires: float | str | None = None
+    keep_success: float | str | None = None
+    keep_failure: float | str | None = None
+
+
+_decode_job = msgspec.json.Decoder(JobLine).decode
+_decode_id = msgspec.json.Decoder(str | int).decode
+_PARSERS = dict.fromkeys(("delay", "timeout", "expires", "keep_success", "keep_failure"), parse_duration)
+_PARSERS["run_at"] = parse_time
+
+
+def read_lines(file: BufferedIOBase) -> Iterator[list[tuple[int, bytes]]]:
+    """The numbered lines that have arrived, so that a slow pipe's never wait for a batch to fill.
+
+    Blank lines are left out, and an overlong one is cut just past the limit.
+    """
+    number, unfinished = 1, b""
+    while chunk := file.read1(READ_BYTES):
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        unfinished = unfinished[: LINE_BYTES + 1]
+        yield _numbered(lines, number)
+        number += len(lines)
+    yield _numbered([unfinished], number)
+
+
+def _numbered(lines: list[bytes], first: int) -> list[tuple[int, bytes]]:
+    return [
+        (number, line)
+        for number, line in enumerate(lines, first)
+        if len(line) > LINE_BYTES or line.removeprefix(BOM_UTF8).strip()
+    ]
+
+
+class LineReader:
+    def __init__(self, template: Call[Any], payloads_only: bool, id_from: str) -> None:
+        self.payloads_only = payloads_only
+        self._template, self._id_from = template, id_from
+
+    def call(self, line: bytes) -> Call[Any]:
+        """Raises InvalidInput."""
+        if len(line) > LINE_BYTES:
+            raise InvalidInput(f"it is over the limit of {LINE_BYTES:,} bytes")
+        try:
+            text = line.removeprefix(BOM_UTF8).decode().strip()
+        except UnicodeDecodeError:
+            raise InvalidInput("it is not UTF-8 text; save the file as UTF-8") from None
+        if self.payloads_only:
+            call = Call.of(replace(self._template.job, payload=checked_payload(text)), None)
+        else:
+            call = self._whole_job(text)
+        return call.options(id=self._id_in(call.job.payload)) if self._id_from and not call.job.id else call
+
+    def _whole_job(self, text: str) -> Call[Any]:
+        check_json_size("the line", text, LINE_BYTES)
+        try:
+            given = asdict(_decode_job(text))
+        except msgspec.ValidationError as error:
+            raise InvalidInput(
+                f'{error}. With no TASK, a line is a job: {{"task": "name", "payload": {{}}}}'
+            ) from None
+        except msgspec.DecodeError as error:
+            raise InvalidInput(f"it is not valid JSON: {error}") from None
+        task, payload = given.pop("task"), checked_payload(bytes(given.pop("payload")).decode())
+        check_name("a task's name", task)
+        for name, parse in _PARSERS.items():
+            if isinstance(given[name], str):
+                given[name] = _parsed(name, given[name], parse)
+        if given["id"] is not None:
+            given["id"] = str(given["id"])
+        return Call.of(replace(self._template.job, task=task, payload=payload), None).options(**given)
+
+    def _id_in(self, payload: str) -> str:
+        try:
+            return str(_decode_id(arguments_of(payload)[self._id_from]))
+        except (KeyError, msgspec.DecodeError):
+            raise InvalidInput(f"--id-from needs {self._id_from!r}, as text or a whole number") from None
+
+
+def _parsed(name: str, text: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise InvalidInput(f"{name} is {text[:100]!r}: {error}") from None

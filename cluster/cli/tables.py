@@ -1,0 +1,132 @@
+"""Jobs, queues, nodes, gates and schedules, a row each."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rich.table import Table
+from rich.text import Text
+
+from cluster.cli import terminal
+from cluster.cli.terminal import Cell, count, plain, state
+from cluster.cli.text import as_json, clipped, relative
+from cluster.core.records import STATES
+from cluster.core.views import GateInfo, NodeInfo, QueueInfo, ScheduleInfo
+from cluster.core.words import span
+
+if TYPE_CHECKING:
+    from cluster.client import JobInfo
+
+DETAIL = 80
+
+
+def jobs(infos: Sequence["JobInfo"]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            job.id,
+            job.queue,
+            job.task,
+            state(job.state),
+            job.attempt or "",
+            relative(_since(job)),
+            clipped(_detail(job), DETAIL),
+        ]
+        for job in infos
+    ]
+    return terminal.table(("id", "queue", "task", "state", "try", "when", "detail"), rows, ("try",))
+
+
+def _since(job: "JobInfo") -> float:
+    return job.finished or (job.started if job.state == "running" else job.due) or job.created
+
+
+def _detail(job: "JobInfo") -> str:
+    if job.state == "running":
+        return f"on {job.node}" if job.node else ""
+    if job.error:
+        return job.error.reason
+    return "" if job.result is None else as_json(job.result)
+
+
+def queues(infos: Sequence[QueueInfo]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            info.name,
+            *(count(getattr(info, name), name) for name in STATES),
+            span(info.oldest_waiting) if info.waiting else "",
+            Text(", ").join(_queue_notes(info)),
+        ]
+        for info in infos
+    ]
+    return terminal.table(("queue", *STATES, "oldest", "notes"), rows, (*STATES, "oldest"))
+
+
+def limits_of(info: QueueInfo) -> Iterator[str]:
+    if info.limit:
+        yield f"{info.limit:,} at once"
+    if rate := info.rate:
+        yield f"{rate.count:,} per {span(rate.per)}" + (f" (burst {rate.burst:,})" if rate.burst > 1 else "")
+    if info.max_backlog:
+        yield f"backlog up to {info.max_backlog:,}"
+
+
+def _queue_notes(info: QueueInfo) -> Iterator[Text]:
+    if info.paused:
+        yield state("paused")
+    if info.unserved:
+        yield plain(f"no node for {info.unserved:,}", "red")
+    yield from map(plain, limits_of(info))
+
+
+def nodes(infos: Sequence[NodeInfo]) -> Table:
+    names = [info.name for info in infos]
+    rows: list[list[Cell]] = [
+        [
+            info.name,
+            state("draining" if info.draining else "active"),
+            count(info.running, "running"),
+            f"{info.concurrency:,}+{info.processes:,}",
+            info.address,
+            ", ".join(info.queues) or "all",
+            info.version,
+            relative(info.started),
+            info.lease if len(set(names)) < len(names) else "",
+        ]
+        for info in infos
+    ]
+    headers = ("node", "state", "running", "slots", "address", "queues", "version", "started", "lease")
+    return terminal.table(headers, rows, ("running", "slots"))
+
+
+def gates(infos: Sequence[GateInfo]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            gate.name,
+            gate.key,
+            gate.kind,
+            state(gate.state),
+            count(gate.running, "running"),
+            count(gate.waiting, "waiting"),
+            gate.failures or "",
+            relative(gate.until) if gate.state == "open" else "",
+            gate.rule,
+        ]
+        for gate in infos
+    ]
+    headers = ("gate", "key", "kind", "state", "running", "waiting", "failures", "probe", "rule")
+    return terminal.table(headers, rows, ("running", "waiting", "failures"))
+
+
+def schedules(infos: Sequence[ScheduleInfo]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            info.name,
+            state("undeclared" if not info.declared else "paused" if info.paused else "active"),
+            info.rule,
+            relative(info.next_tick) if info.next_tick and info.declared and not info.paused else "",
+            info.task,
+            info.queue,
+            info.last_id,
+        ]
+        for info in infos
+    ]
+    return terminal.table(("schedule", "state", "rule", "next", "task", "queue", "last job"), rows)
