@@ -60,7 +60,7 @@ class RpcServer:
         self.server = grpc.aio.server(
             interceptors=[_Doorman(guard)] if guard.wants_token else None, options=list(OPTIONS.items())
         )
-        services = {
+        services: dict[Any, object] = {
             JOBS: JobService(node.service),
             ADMIN: AdminService(node.service),
             HEALTH: Health(node.why_unready),

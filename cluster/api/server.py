@@ -70,7 +70,8 @@ async def serve(node: "Node", doors: Doors) -> AsyncIterator[Bound]:
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, http_socket, ssl_context=certificates and certificates.for_http()).start()
+        context = certificates.for_http() if certificates else None
+        await web.SockSite(runner, http_socket, ssl_context=context).start()
 
         http = join_address(http_at[0], http_socket.getsockname()[1])
         yield Bound(join_address(rpc_at[0], port), http, f"{'https' if certificates else 'http'}://{http}")

@@ -83,7 +83,8 @@ def words(enum: EnumDescriptor) -> dict[int, str]:
     return {value.number: value.name.removeprefix(prefix).lower() for value in enum.values if value.number}
 
 
-def _descriptor(source: Message | type[Message]) -> Any:
+def _descriptor(source: Any) -> Any:
+    """Typed as Any, since protobuf's stubs allow for two implementations that differ."""
     return source.DESCRIPTOR
 
 

@@ -1,0 +1,200 @@
+"""Choosing a node, and trying again on another.
+
+Calls stay with one address until it fails. Then all are probed at once, and the first that says it
+is ready takes over.
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncGenerator
+from typing import Any, Literal, TypeVar
+
+from google.protobuf.message import Message
+
+from cluster._proto import admin_service_pb2, job_service_pb2
+from cluster.client import fork
+from cluster.client.background import CLOSED, Background
+from cluster.client.link import Link, Miss
+from cluster.client.settings import Settings
+from cluster.core import limits
+from cluster.core.errors import ClusterError, Unavailable
+from cluster.wire.status import Stopping
+
+M = TypeVar("M", bound=Message)
+# "again": harmless to send twice. "once": not. "wait": harmless, and may take any time.
+Kind = Literal["again", "once", "wait"]
+
+PROBE_TIMEOUT = 5.0
+PREFERENCE = 0.25  # once some node has answered a probe, how long to wait for a better one
+RESTART = 5.0  # how long a call waits for some node to come back, if there has been one
+SHORTEST_TRY = 5.0
+LONG_POLL = 60.0  # a wait is renewed this often, in case its node answers pings and nothing else
+SETTLED_IN = 10.0  # a wait that lasted this long was not a failure to get one going
+
+_HEALTH, _SERVING = "/grpc.health.v1.Health/Check", b"\x08\x01"
+_PATHS = {
+    method.input_type: f"/{service.full_name}/{method.name}"
+    for file in (job_service_pb2, admin_service_pb2)
+    for service in file.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
+
+
+class OutcomeUnknown(Unavailable):
+    """A request that must not be repeated was sent, and got no verdict."""
+
+
+class _Tries:
+    """The clock of one call, over all of its tries."""
+
+    def __init__(self, kind: Kind, timeout: float) -> None:
+        self.kind = kind
+        # A node remembers a request for RESEND_WINDOW at least, so a resend within it is no second job.
+        self.timeout = timeout if kind == "wait" else min(timeout, limits.RESEND_WINDOW)
+        self.cause = "no answer"
+        self.restart()
+
+    def restart(self) -> None:
+        self._began, self._began_wall, self._pause = time.monotonic(), time.time(), 0.0
+
+    def left(self) -> float:
+        # The monotonic clock stands still while the machine sleeps.
+        return self.timeout - max(time.monotonic() - self._began, time.time() - self._began_wall)
+
+    def for_one(self) -> float:
+        if self.kind == "again":  # leave time for another node
+            return min(self.left(), max(self.timeout / 3, SHORTEST_TRY))
+        return LONG_POLL if self.kind == "wait" else self.left()
+
+    async def pause(self) -> None:
+        await asyncio.sleep(min(self._pause * random.uniform(0.5, 1), self.left()))
+        self._pause = min(self._pause * 2 or 0.05, 0.5)
+
+    def expired(self) -> Unavailable:
+        return Unavailable(f"no node could answer within {self.timeout:g} s: {self.cause}")
+
+
+class Connection:
+    def __init__(self, settings: Settings) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._timeout = settings.timeout
+        self._links = [Link(address, settings) for address in settings.addresses]
+        self._current: Link | None = None
+        self._suspect: Link | None = None  # the last to fail a call
+        self._choosing: asyncio.Task[str] | None = None
+        self._tasks = Background()
+        self._ever_reached = self._closed = False
+        self._lost_at: float | None = None  # since when no node is reachable
+        self._disconnects = 0
+        fork.register(self)
+
+    async def call(self, request: Message, reply_type: type[M], kind: Kind = "again") -> M:
+        path, data, tries = self._begin(request, kind)
+        while True:
+            link, sent = await self._link(tries), time.monotonic()
+            reply = await link.call(path, data, tries.for_one())
+            if isinstance(reply, bytes):
+                return reply_type.FromString(reply)
+            await self._recover(link, reply, tries, time.monotonic() - sent)
+
+    async def stream(self, request: Message, reply_type: type[M], kind: Kind) -> AsyncGenerator[M]:
+        """A "wait" stream starts over after a failure, and must answer at once each time."""
+        path, data, tries = self._begin(request, kind)
+        while True:
+            link = await self._link(tries)
+            stream = await link.open(path, data)
+            try:
+                reply = await link.read(stream, tries.left() if kind == "wait" else None)
+                while isinstance(reply, bytes):
+                    yield reply_type.FromString(reply)
+                    reply = await link.read(stream, None)
+                    tries.restart()
+            finally:
+                link.end(stream)
+            if reply is None:
+                return
+            await self._recover(link, reply, tries, lasted=0)
+
+    async def disconnect(self) -> None:
+        """Closes every channel. Calls in progress go on, on new ones."""
+        self._disconnects += 1
+        for link in self._links:
+            await link.close()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._tasks.close()
+        await self.disconnect()
+
+    def _begin(self, request: Any, kind: Kind) -> tuple[str, bytes, _Tries]:
+        if kind == "once":
+            self._current = None  # with only one try, make sure first that someone is listening
+        return _PATHS[request.DESCRIPTOR], request.SerializeToString(), _Tries(kind, self._timeout)
+
+    async def _recover(self, link: Link, miss: Miss, tries: _Tries, lasted: float) -> None:
+        """Raises, unless the call should be tried again."""
+        if not isinstance(miss.error, Unavailable):
+            raise miss.error if miss.answered else type(miss.error)(f"{link.address}: {miss.error}")
+        if self._current is link:
+            self._current, self._suspect = None, link
+        tries.cause = f"{link.address} ({miss.error})"
+        if tries.kind == "once" and not isinstance(miss.error, Stopping):
+            raise OutcomeUnknown(
+                f"{tries.cause} gave no verdict: the request may or may not have taken effect"
+            )
+        if tries.kind == "wait" and lasted >= (SETTLED_IN if miss.answered else min(1, tries.timeout)):
+            tries.restart()
+        await tries.pause()
+
+    async def _link(self, tries: _Tries) -> Link:
+        while True:
+            if self._closed:
+                raise ClusterError(CLOSED)
+            if tries.left() <= 0:
+                raise tries.expired()
+            if self._current:
+                return self._current
+            if self._choosing is None or self._choosing.done():
+                self._choosing = self._tasks.start(self._choose())
+            choosing = self._choosing
+            await asyncio.wait([choosing], timeout=tries.left() + 0.1)
+            if choosing.done() and not choosing.cancelled() and (causes := choosing.result()):
+                tries.cause = causes
+                patience = tries.timeout if tries.kind == "wait" else RESTART
+                if not self._ever_reached or time.monotonic() - (self._lost_at or 0) >= patience:
+                    raise Unavailable(f"cannot reach any node: {causes}")
+                await tries.pause()
+
+    async def _choose(self) -> str:
+        """Sets the current link, or says why none is reachable."""
+        disconnects = self._disconnects
+        probes = {self._tasks.start(self._probe(link)): link for link in self._links}
+        pending, causes, chosen = set(probes), {}, None
+        until: float | None = None
+        while pending and (until is None or time.monotonic() < until):
+            timeout = until and until - time.monotonic()
+            done, pending = await asyncio.wait(pending, timeout=timeout, return_when="FIRST_COMPLETED")
+            for probe in done:
+                link, ready = probes[probe], probe.result()
+                if isinstance(ready, str):
+                    causes[link] = f"{link.address} ({ready})"
+                elif ready and link is not self._suspect:
+                    chosen, until = link, 0
+                elif until is None:
+                    chosen, until = link, time.monotonic() + PREFERENCE
+        if chosen:
+            self._current, self._ever_reached, self._lost_at = chosen, True, None
+        elif disconnects == self._disconnects:  # otherwise we cut the probes off ourselves
+            self._lost_at = self._lost_at or time.monotonic()
+            return ", ".join(causes[link] for link in self._links)
+        return ""
+
+    async def _probe(self, link: Link) -> bool | str:
+        """Whether it is ready, or why it is unreachable."""
+        reply = await link.call(_HEALTH, b"", min(PROBE_TIMEOUT, self._timeout))
+        if isinstance(reply, bytes) or reply.answered or not isinstance(reply.error, Unavailable):
+            return reply == _SERVING
+        if link is not self._current:
+            await link.close()  # which moves on any call that is stuck there
+        return str(reply.error)

@@ -1,0 +1,68 @@
+"""A handle on one job."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from cluster.client.errors import JobCancelled, JobFailed
+from cluster.client.views import JobInfo, decoded
+from cluster.core.records import State
+from cluster.sdk.durations import Duration
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    from cluster.client.client import Client
+
+    R = typing_extensions.TypeVar("R", covariant=True, default=Any)
+else:
+    R = TypeVar("R", covariant=True)
+
+
+class Handle:
+    """`state`, `duplicate` and `replaced` are the enqueue's answer, and never change."""
+
+    __slots__ = ("duplicate", "id", "queue", "replaced", "state")
+
+    id: str
+    queue: str
+    state: State | None  # None for a handle from `client.job(...)`
+    duplicate: bool  # the id named a job already, and this is that job
+    replaced: bool
+
+    def __repr__(self) -> str:
+        flags = [f", {name}=True" for name in ("duplicate", "replaced") if getattr(self, name)]
+        return (
+            f"{type(self).__name__}({self.id!r}, queue={self.queue!r}, state={self.state!r}{''.join(flags)})"
+        )
+
+
+class Job(Handle, Generic[R]):
+    __slots__ = ("_client", "_decode")
+
+    def __init__(
+        self,
+        client: "Client",
+        decode: Callable[[str], R],
+        queue: str,
+        id: str,
+        state: State | None = None,
+        duplicate: bool = False,
+        replaced: bool = False,
+    ) -> None:
+        self._client, self._decode = client, decode
+        self.queue, self.id, self.state, self.duplicate, self.replaced = queue, id, state, duplicate, replaced
+
+    async def result(self, timeout: Duration | None = None) -> R:
+        """Waits for the result. Raises JobFailed, JobCancelled, WaitTimeout, or NotFound if it is removed."""
+        job = await self._client._session().waits.wait(self.queue, self.id, timeout)
+        if job.state == "succeeded":
+            return self._decode(job.result or "null")
+        raise (JobCancelled if job.state == "cancelled" else JobFailed)(decoded(job))
+
+    async def info(self) -> JobInfo:
+        """The job as it is now."""
+        return await self._client.get(self.id, self.queue)
+
+    async def cancel(self) -> JobInfo:
+        """Raises WrongState if it has finished."""
+        return await self._client.cancel(self.id, self.queue)

@@ -1,0 +1,41 @@
+"""The one event loop on which every BlockingClient of a process runs. Its thread starts on first use."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Blocks until `work` is done. Ctrl-C, or any other interruption, cancels it."""
+    future = asyncio.run_coroutine_threadsafe(work, _loop or _start())
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+        del future  # or the error that it holds would be in a cycle with this frame
+
+
+def _start() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _lock:
+        if _loop is None:
+            loop = asyncio.SelectorEventLoop()
+            threading.Thread(target=loop.run_forever, name="jobcluster-client", daemon=True).start()
+            _loop = loop
+        return _loop
+
+
+def _forget() -> None:
+    """A forked child has no such thread. It must not close the loop, whose selector is its parent's too."""
+    global _lock, _loop
+    _lock, _loop = threading.Lock(), None
+
+
+os.register_at_fork(after_in_child=_forget)
