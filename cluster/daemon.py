@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from cluster.api.server import Doors, serve
 from cluster.core import keys
 from cluster.core.errors import StartupError
-from cluster.core.words import span
 from cluster.executor.process import ProcessLauncher
 from cluster.node.config import NodeConfig
 from cluster.node.node import Node
@@ -118,19 +117,15 @@ def reachable(address: str) -> str:
 
 async def _reach(store: Store, patience: float) -> None:
     """A wrong address should fail at once. Only here, at the start, does an absent etcd end a node."""
-    cause = "no member answered"
-    with suppress(TimeoutError):
-        async with asyncio.timeout(patience):
-            while True:
-                try:
-                    await store.get([keys.FORMAT])
-                except StoreDenied as error:
-                    raise StartupError(str(error)) from None
-                except StoreError as error:
-                    cause = str(error)
-                    await asyncio.sleep(PROBE_PAUSE)
-                else:
-                    return
-    raise StartupError(
-        f"cannot reach etcd within {span(patience)} ({cause}): check --etcd, or raise --etcd-wait"
-    )
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + patience
+    while True:
+        try:
+            await store.get([keys.FORMAT])
+            return
+        except StoreDenied as error:
+            raise StartupError(str(error)) from None
+        except StoreError as error:
+            if clock() >= deadline:
+                raise StartupError(f"cannot reach {error}; check --etcd, or raise --etcd-wait") from None
+            await asyncio.sleep(PROBE_PAUSE)

@@ -39,11 +39,10 @@ class Connection:
     def client(self) -> "BlockingClient":
         from cluster.client import BlockingClient, Tls
 
-        files = (self.ca, self.cert, self.key)
         return BlockingClient(
             self.address,
             token=token(self.token_file, "JOBCLUSTER_TOKEN"),
-            tls=Tls(*files) if any(files) else None,
+            tls=Tls(ca=self.ca, cert=self.cert, key=self.key) if self.ca or self.cert or self.key else None,
             timeout=self.timeout,
         )
 

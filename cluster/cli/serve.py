@@ -79,7 +79,7 @@ def node(
     work: Work = Work(),
     listeners: Listeners = Listeners(),
     etcd: Etcd = NO_ETCD,
-    etcd_wait: Annotated[Duration, Parameter(group="etcd")] = 3.0,
+    etcd_wait: Annotated[Duration, Parameter(group="etcd")] = 2.0,
     etcd_quota: Annotated[Size, Parameter(group="etcd")] = DEFAULT.store_quota,
 ) -> None:
     """
@@ -88,13 +88,13 @@ def node(
     app
         The App with the tasks, as module:attribute.
     etcd_wait
-        How long to wait for etcd at the start. [default: 3s]
+        How long to wait for etcd at the start. [default: 2s]
     etcd_quota
         etcd's quota, for versions that do not report it. [default: 2GiB]
     """
     if not etcd.etcd:
         raise InvalidInput("a node needs --etcd HOST:PORT; `jobcluster dev` brings an etcd of its own")
-    check_seconds("--etcd-wait", etcd_wait, 0.1)
+    check_seconds("--etcd-wait", etcd_wait)
     daemon = _daemon(app, work, listeners, etcd_quota)
 
     async def run() -> None:
