@@ -52,7 +52,8 @@ def traceback_of(error: BaseException) -> str:
         parts = traceback.format_exception(type(error), error, frames)
     except BaseException:
         parts = [*traceback.format_tb(frames), reason_of(error)]
-    return clip("".join(clip(part, 2 * limits.REASON_LENGTH) for part in parts), limits.TRACEBACK_LENGTH)
+    theirs = (part for part in parts if not part.startswith(f'  File "{_OURS[0]}'))
+    return clip("".join(clip(part, 2 * limits.REASON_LENGTH) for part in theirs), limits.TRACEBACK_LENGTH)
 
 
 def clip(text: str, most: int) -> str:

@@ -7,10 +7,14 @@ from typing import Any
 from cluster.core.errors import StartupError
 from cluster.core.frames import Broken, FromExecutor, Hello, Start, ToExecutor
 from cluster.core.policy import TaskSpec
+from cluster.core.records import Job
+from cluster.executor.attempt import Attempt
 from cluster.executor.port import FENCED, Executor
 from cluster.executor.runner import Runner
 from cluster.executor.threads import Threads
 from cluster.sdk.app import App
+
+_KILLED = "was killed by SIGKILL"
 
 
 class LocalLauncher:
@@ -19,6 +23,7 @@ class LocalLauncher:
     def __init__(self, app: App[Any]) -> None:
         self.app = app
         self.executors: list[LocalExecutor] = []
+        self.last_started: Job | None = None
         self._deadline: float | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -50,13 +55,22 @@ class LocalLauncher:
     def overdue(self) -> bool:
         return self._deadline is not None and asyncio.get_running_loop().time() >= self._deadline
 
-    def kill_all(self, words: str = "was killed by SIGKILL") -> None:
+    def attempts(self) -> list[Attempt]:
+        """Those whose code is running."""
+        return [attempt for executor in self.executors for attempt in executor.attempts()]
+
+    def is_loading(self) -> bool:
+        return not all(executor.greeting.done() for executor in self.executors)
+
+    def kill_all(self, words: str = _KILLED) -> None:
         for executor in self.executors:
             executor.kill(words)
 
     async def close(self) -> None:
         self.fence(None)
-        self.kill_all()
+        for executor in self.executors:
+            executor.on_exit = None
+            executor.kill()
         if self.executors:
             await asyncio.wait([executor.serving for executor in self.executors])
 
@@ -75,15 +89,20 @@ class LocalExecutor:
         self.serving = self._loop.create_task(self._serve())
 
     def send(self, frames: list[ToExecutor]) -> None:
-        if self._launcher.overdue() and any(isinstance(frame, Start) for frame in frames):
-            self.kill(FENCED)
+        if starts := [frame.job for frame in frames if isinstance(frame, Start)]:
+            self._launcher.last_started = starts[-1]
+            if self._launcher.overdue():
+                self.kill(FENCED)
         if not self.dead:
             self._runner.receive(frames)
 
-    def kill(self, words: str = "was killed by SIGKILL") -> None:
+    def kill(self, words: str = _KILLED) -> None:
         if not self.dead:
             self.dead = self._runner.killed = True
             self._killing = self._loop.create_task(self._kill(words))
+
+    def attempts(self) -> list[Attempt]:
+        return [] if self.dead else list(self._runner.attempts.values())
 
     def memory(self) -> int:
         return 0  # it has none of its own

@@ -40,4 +40,4 @@ class Launcher(Protocol):
         """
 
     async def close(self) -> None:
-        """Kills what is left."""
+        """Kills what is left, and waits for it. No `on_exit` is called from here on."""

@@ -63,7 +63,9 @@ class ProcessLauncher:
             self._guard.tell("until", self._deadline)
 
     async def close(self) -> None:
-        self._kill_all()
+        for executor in self._executors:
+            executor.on_exit = None
+            executor.kill()
         if self._guard:
             self._guard.close()
         if self._executors:
@@ -100,7 +102,7 @@ class ProcessLauncher:
                 raise
         return ProcessExecutor(process, ours, on_frames, self._overdue)
 
-    def _kill_all(self, words: str = "") -> None:
+    def _kill_all(self, words: str) -> None:
         for executor in self._executors:
             executor.kill(words)
 

@@ -41,7 +41,7 @@ class Runner:
         self._context = contextvars.copy_context()
         self._attempt_context = self._context
         self._handlers: dict[str, Handler] = {}
-        self._attempts: dict[int, Attempt] = {}
+        self.attempts: dict[int, Attempt] = {}
         self._answers: dict[int, Future[Any]] = {}
         self._ask_numbers = count(1)
         self._outbox: list[FromExecutor] = []
@@ -66,7 +66,7 @@ class Runner:
             if type(frame) is Start:
                 self._start(frame)
             elif isinstance(frame, Stop):
-                if attempt := self._attempts.get(frame.ref):
+                if attempt := self.attempts.get(frame.ref):
                     attempt.stop(frame.reason)
             elif isinstance(frame, Answer):
                 self._answer(frame)
@@ -78,7 +78,7 @@ class Runner:
     async def kill(self) -> None:
         """The nearest thing to SIGKILL inside one process. A thread in a blocking call is left behind."""
         self.killed = True
-        attempts = list(self._attempts.values())
+        attempts = list(self.attempts.values())
         for attempt in attempts:
             attempt.stop("released")
             attempt.offspring.kill_processes()
@@ -116,7 +116,7 @@ class Runner:
         self.send(frame(number))
 
     def finish(self, done: Done) -> None:
-        del self._attempts[done.ref]
+        del self.attempts[done.ref]
         self.send(done)
 
     async def _begin(self, lifespan: AsyncExitStack) -> Hello | Broken:
@@ -150,7 +150,7 @@ class Runner:
             failure = Failure(f"the app no longer has the task {start.job.task!r}", "UnknownTask")
             self.send(Done(start.ref, "error", error=failure))
             return
-        attempt = self._attempts[start.ref] = Attempt(self, start, handler)
+        attempt = self.attempts[start.ref] = Attempt(self, start, handler)
         attempt.task = asyncio.Task(attempt.run(), loop=self._loop, context=self._attempt_context.copy())
 
     def _answer(self, frame: Answer) -> None:

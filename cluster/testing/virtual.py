@@ -47,7 +47,12 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return self.epoch + self._now
 
     def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
-        future = super().run_in_executor(executor, func, *args)
+        return self._in_a_thread(super().run_in_executor(executor, func, *args))
+
+    async def shutdown_default_executor(self, *args: Any) -> None:  # type: ignore[override]
+        await self._in_a_thread(self.create_task(super().shutdown_default_executor(*args)))
+
+    def _in_a_thread(self, future: asyncio.Future[T]) -> asyncio.Future[T]:
         self._threads.add(future)
         future.add_done_callback(self._threads.discard)
         return future
@@ -58,14 +63,17 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def _idle(self, timeout: float | None) -> Ready:
         """Nothing is ready, and the next timer is `timeout` away."""
         if self._waits_for_the_world():
-            began = time.monotonic()
-            ready = self._real.wait(timeout)
-            self._move(min(time.monotonic() - began, timeout or 0))
-            return ready
+            return self._wait_in_real_time(timeout)
         if timeout is None:
             raise RuntimeError("deadlock: every task waits, and no timer is set")
         self._move(timeout)
         return []
+
+    def _wait_in_real_time(self, timeout: float | None) -> Ready:
+        began = time.monotonic()
+        ready = self._real.wait(timeout)
+        self._move(min(time.monotonic() - began, timeout or 0))
+        return ready
 
     def _move(self, seconds: float) -> None:
         self._now += max(seconds, SMALLEST_STEP)

@@ -1,0 +1,227 @@
+"""Real nodes on a memory store, and the two things that a test controls: their claims and their clock."""
+
+import asyncio
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from math import inf
+from typing import Any
+
+from cluster.core.errors import NotFound, suggest
+from cluster.core.records import Job
+from cluster.executor.attempt import Attempt
+from cluster.executor.local import LocalLauncher
+from cluster.node.config import NodeConfig
+from cluster.node.node import Node
+from cluster.node.picker import STAGGER
+from cluster.node.service import Service
+from cluster.sdk.app import App
+from cluster.store.memory import MemoryStore
+from cluster.testing.stepped import SteppedLoop
+
+SLACK = 0.001  # a move overshoots by this, so that it reaches what is due exactly at its end
+_FIRST_GUESS = 0.01
+_LAST_GUESS = 86400.0
+
+
+class Stuck(Exception):
+    """Jobs are left that time will not finish, or there is no end to them."""
+
+
+class _NoJitter(random.Random):
+    def random(self) -> float:
+        return 0.0
+
+    def getrandbits(self, k: int, /) -> int:  # defined, so that `choice` and the like go on using it
+        return super().getrandbits(k)
+
+
+class _Actor:
+    def __init__(self, node: Node, launcher: LocalLauncher) -> None:
+        self.node, self.launcher = node, launcher
+        node.allowance = 0
+        self.life = asyncio.create_task(node.run())
+
+
+class Stage:
+    """Runs on the stepped loop."""
+
+    def __init__(self, app: App[Any], loop: SteppedLoop, options: dict[str, Any]) -> None:
+        self.actors: dict[str, _Actor] = {}
+        self.is_free = False
+        self._app, self._loop, self._options = app, loop, options
+        self._store = MemoryStore()
+        self._numbers = count(1)
+        self._timekeeper: asyncio.Task[None] | None = None
+
+    @property
+    def service(self) -> Service:
+        return self._first.service
+
+    async def add_node(self) -> str:
+        number = next(self._numbers)
+        config = NodeConfig(name=f"node-{number}", **self._options)
+        launcher = LocalLauncher(self._app)
+        node = Node(config, self._store, launcher, self._loop.wall, _NoJitter(number))
+        self.actors[config.name] = _Actor(node, launcher)
+        await self._settle()
+        while not node.joined.is_set():
+            await self._loop.tick()
+            self._check_lives()
+        if self.is_free:
+            self._allow(None)
+        return config.name
+
+    async def kill_node(self, name: str | None) -> str:
+        if name is None:
+            name = max(self.actors, key=lambda name: len(self.actors[name].launcher.attempts()))
+        if name not in self.actors:
+            raise NotFound(f"there is no live node {name!r}{suggest(name, self.actors)}")
+        if len(self.actors) == 1:
+            await self.add_node()
+        await self._crash(self.actors.pop(name))
+        return name
+
+    async def close(self) -> None:
+        while self.actors:
+            await self._crash(self.actors.popitem()[1])
+
+    async def start_one(self) -> Job | None:
+        """Nodes leave each other's shares alone for a moment, so each is asked again after that."""
+        for patient in (False, True):
+            for actor in self.actors.values():
+                actor.launcher.last_started = None
+                with self._allowing(1, actor):
+                    await self._settle()
+                    if patient:
+                        await self._stagger()
+                if job := actor.launcher.last_started:
+                    return job
+        return None
+
+    async def finish(self, job: Job) -> None:
+        while any(attempt.start.job is job for attempt in self._attempts()):
+            await self._loop.tick()
+        await self._settle()
+
+    async def run_until_idle(self, most: int) -> int:
+        """How many attempts began."""
+        with self._allowing(most + 1):
+            await self._settle()
+            while (began := self._used(most + 1)) <= most:
+                if self._attempts():
+                    await self._loop.tick()
+                    await self._settle()
+                    continue
+                await self._stagger()
+                if began == self._used(most + 1):
+                    return began
+        raise Stuck("there is no end to the jobs; if there really are so many, raise max_attempts")
+
+    async def run_on(self, seconds: float, most: int) -> None:
+        """Runs jobs as time passes. With no end to the time, until every job has finished."""
+        end, guess, before = self._loop.wall() + seconds, _FIRST_GUESS, None
+        while True:
+            most -= await self.run_until_idle(most)
+            left, now = self._unfinished(), self._loop.wall()
+            if now >= end or (end == inf and not any(left)):
+                return
+            moments = await self._moments(schedules=end < inf)
+            if not moments and (left[0] or left[2]):  # nothing says when, so try ever longer waits
+                guess = guess * 2 if left == before else _FIRST_GUESS
+                if guess > _LAST_GUESS and end == inf:
+                    raise Stuck("time alone does not finish these jobs")
+                moments.append(now + guess)
+            before = left
+            await self.advance(min([end, *moments]) - now)
+
+    async def advance(self, seconds: float) -> None:
+        """Timeouts and leases follow the loop's clock, which goes from timer to timer. That would take
+        long for a month, so once nothing depends on it, the wall clock alone jumps the rest of the way.
+        """
+        loop, end = self._loop, self._loop.wall() + seconds + SLACK
+        while (left := end - loop.wall()) > 0 and ((attempts := self._attempts()) or self._dead_leases()):
+            # A thread needs real time to stop.
+            await loop.tick(left, "natural" if any(attempt.told_to_stop for attempt in attempts) else "jump")
+            await self._settle()
+        if left > 0:
+            loop.epoch += left
+            for actor in self.actors.values():
+                actor.node.wake()
+        await self._settle()
+
+    async def set_free(self, free: bool) -> None:
+        """A free cluster claims what it can, and its clock runs at real speed."""
+
+        async def keep_time() -> None:
+            while self.is_free:
+                await self._loop.tick(pace="real")
+
+        self.is_free = free
+        self._allow(None if free else 0)
+        self._timekeeper = asyncio.create_task(keep_time())
+        await self._settle()
+
+    @property
+    def _first(self) -> Node:
+        return next(iter(self.actors.values())).node
+
+    def _attempts(self) -> list[Attempt]:
+        return [attempt for actor in self.actors.values() for attempt in actor.launcher.attempts()]
+
+    def _dead_leases(self) -> bool:
+        return len(self._first.ctx.catalog.members) > len(self.actors)
+
+    def _unfinished(self) -> tuple[int, int, int]:
+        queues = self.service.queues_as_mirrored()
+        return sum(q.waiting for q in queues), sum(q.delayed for q in queues), sum(q.running for q in queues)
+
+    async def _moments(self, schedules: bool) -> list[float]:
+        """When a job falls due, a gate opens, a dead node's lease may have ended, or a schedule ticks."""
+        now, complete = self._loop.wall(), self._loop.complete
+        moments = [self._first.ctx.backlog.next_deadline(), now + 1 if self._dead_leases() else inf]
+        if self._unfinished()[0]:
+            for stored in self._first.ctx.mirror.gates.values():
+                moments += [stored.record.next_start, stored.record.open_until]
+        if schedules:
+            moments += [one.next_tick for one in await complete(self.service.schedules()) if not one.paused]
+        return [moment for moment in moments if now < moment < inf]
+
+    def _used(self, allowance: int) -> int:
+        return sum(allowance - (actor.node.allowance or 0) for actor in self.actors.values())
+
+    def _allow(self, claims: int | None, only: _Actor | None = None) -> None:
+        for actor in [only] if only else self.actors.values():
+            actor.node.allowance = claims
+            actor.node.wake()
+
+    @contextmanager
+    def _allowing(self, claims: int | None, only: _Actor | None = None) -> Iterator[None]:
+        self._allow(claims, only)
+        try:
+            yield
+        finally:
+            self._allow(0, only)
+
+    async def _settle(self) -> None:
+        await self._loop.idle()
+        while any(actor.launcher.is_loading() for actor in self.actors.values()):
+            await self._loop.tick()
+        self._check_lives()
+
+    async def _stagger(self) -> None:
+        """Gives a node with room the time that it waits before it takes work from another's share."""
+        peers = len(self._first.ctx.catalog.members) - 1
+        if peers and any(self._unfinished()[::2]):
+            await self._loop.complete(asyncio.sleep(peers * STAGGER + 2 * SLACK))
+            await self._settle()
+
+    def _check_lives(self) -> None:
+        for actor in self.actors.values():
+            if actor.life.done():
+                actor.life.result()
+
+    async def _crash(self, actor: _Actor) -> None:
+        actor.life.cancel()
+        await self._loop.complete(asyncio.wait([actor.life]))

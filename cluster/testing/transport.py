@@ -1,0 +1,80 @@
+"""The service, for a client on any loop or thread."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Coroutine, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from cluster.core.errors import ClusterError, WrongState
+from cluster.core.views import JobInfo
+from cluster.testing.stage import Stage
+from cluster.testing.stepped import SteppedLoop
+
+T = TypeVar("T")
+
+_STREAMS = ("events", "act_on_all")
+_END = object()
+
+
+class Transport:
+    """Has the service's methods, and runs each on the cluster's loop."""
+
+    def __init__(self, stage: Stage, loop: SteppedLoop) -> None:
+        self._stage, self._loop = stage, loop
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(self._stage.service, name)
+        return partial(self._stream if name in _STREAMS else self._call, name)
+
+    async def wait_any(self, jobs: Sequence[tuple[str, str]]) -> list[tuple[int, JobInfo | ClusterError]]:
+        return await self._there(self._wait_any(jobs))
+
+    async def _wait_any(self, jobs: Sequence[tuple[str, str]]) -> list[tuple[int, JobInfo | ClusterError]]:
+        """While the cluster stands still, a wait could only hang the test."""
+        waiting = asyncio.create_task(self._stage.service.wait_any(jobs))
+        try:
+            await self._loop.idle()
+            if self._stage.is_free:
+                return await waiting
+            if waiting.done():
+                return waiting.result()
+        finally:
+            waiting.cancel()
+        remedy = "nothing runs in a test cluster until it is told to: call run_until_done() first"
+        return [
+            (i, WrongState(f"the job {id!r} has not finished, and {remedy}"))
+            for i, (_, id) in enumerate(jobs)
+        ]
+
+    async def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return await self._there(self._loop.complete(getattr(self._stage.service, name)(*args, **kwargs)))
+
+    async def _stream(self, name: str, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+        reader = _Reader(getattr(self._stage.service, name)(*args, **kwargs))
+
+        async def read() -> Any:  # waiting for an event must not move the clock
+            return await (reader.next() if name == "events" else self._loop.complete(reader.next()))
+
+        try:
+            while (item := await self._there(read())) is not _END:
+                yield item
+        finally:
+            if not self._loop.is_closed():
+                await self._there(reader.close())
+
+    async def _there(self, work: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(self._loop.submit(work))
+
+
+class _Reader:
+    def __init__(self, stream: AsyncGenerator[Any]) -> None:
+        self._stream = stream
+        self._turn = asyncio.Lock()  # a cancelled read must end before the stream can close
+
+    async def next(self) -> Any:
+        async with self._turn:
+            return await anext(self._stream, _END)
+
+    async def close(self) -> None:
+        async with self._turn:
+            await self._stream.aclose()
