@@ -49,7 +49,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
         return self._in_a_thread(super().run_in_executor(executor, func, *args))
 
-    async def shutdown_default_executor(self, *args: Any) -> None:  # type: ignore[override]
+    async def shutdown_default_executor(self, *args: Any) -> None:
         await self._in_a_thread(self.create_task(super().shutdown_default_executor(*args)))
 
     def _in_a_thread(self, future: asyncio.Future[T]) -> asyncio.Future[T]:
