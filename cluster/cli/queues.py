@@ -20,9 +20,7 @@ def queues(
     queue: Annotated[Text, Parameter(help="Only this queue.")] = "", /, *, to: Connection = LOCAL
 ) -> None:
     with to.client() as client:
-        infos = client.queues()
-    if queue:
-        infos = [info for info in infos if info.name == queue] or [QueueInfo(queue)]
+        infos = client.queues(queue)
     if to.json:
         emit(infos)
         return
