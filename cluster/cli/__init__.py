@@ -3,12 +3,15 @@
 import os
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and gives its exit status."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # JSON is UTF-8 in any locale
     try:
         status = _run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()

@@ -73,6 +73,8 @@ def build() -> App:
             "A client command's own options carry its name: JOBCLUSTER_ENQUEUE_QUEUE."
         ),
         version=version,
+        group_parameters=Group("Options", sort_key=1),
+        group_arguments=Group("Arguments", sort_key=0),
         config=from_environment,
         default_parameter=Parameter(negative=()),
         result_action="return_value",

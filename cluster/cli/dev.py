@@ -1,6 +1,7 @@
 """A node for development: on an embedded etcd, and started again when the code changes."""
 
 import asyncio
+import logging
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -53,6 +54,7 @@ async def _reloading(daemon: Daemon, run_node: Callable[[], Awaitable[None]]) ->
 
 
 async def _watch(daemon: Daemon, changed: asyncio.Event) -> None:
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)
     watch = awatch(*_folders(daemon.app_path), watch_filter=PythonFilter(), ignore_permission_denied=True)
     async with aclosing(watch):
         async for changes in watch:
@@ -83,7 +85,7 @@ def _greet(daemon: Daemon, data_dir: Path, etcd: str, reload: bool) -> None:
                 "Clients": listen,
                 "Data": f"{data_dir.resolve()} (etcd at {etcd})",
                 "Reload": "when a Python file changes" if reload else "",
-                "Stop": "Ctrl-C",
+                "Stop": "Ctrl-C lets running jobs finish; a second one hands them back",
             }
         ),
         "",

@@ -35,7 +35,8 @@ def doctor(*, repair: Switch = False, etcd: Etcd = NO_ETCD, to: Connection = LOC
     else:
         rows = [(it.check, terminal.state(it.verdict), _explained(it)) for it in findings]
         terminal.show(terminal.table(("check", "verdict", "finding"), rows), "")
-        terminal.say("problem" if problems else "ok", f"Found {counted(problems, 'problem')}.")
+        found = counted(problems, "problem") if problems else "no problems"
+        terminal.say("problem" if problems else "ok", f"Found {found}.")
     return FAILED if problems else 0
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.console import RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -41,7 +40,7 @@ def job(info: JobInfo, why: Sequence[Reason], full: bool) -> Iterator[Renderable
             ]
             for past in info.history
         ]
-        yield _indented(terminal.table(("#", "outcome", "node", "started", "took", "reason"), rows, ("#",)))
+        yield terminal.table(("#", "outcome", "node", "started", "took", "reason"), rows, ("#",), indent=True)
     if info.error and info.error.traceback:
         yield terminal.heading("Traceback")
         yield terminal.block(info.error.traceback)
@@ -49,8 +48,8 @@ def job(info: JobInfo, why: Sequence[Reason], full: bool) -> Iterator[Renderable
 
 def run(info: RunInfo, full: bool) -> Iterator[RenderableType]:
     yield from _summary(info.job, "" if info.phase in ("running", "ended") else info.phase, full)
-    rows: list[list[Cell]] = [[plain(info.job.task, "bold"), terminal.state(info.job.state), "", "", ""]]
-    rows[0][3] = _took(info.job.created, info.job.finished)
+    took = _took(info.job.created, info.job.finished)
+    rows: list[list[Cell]] = [[plain(info.job.task, "bold"), terminal.state(info.job.state), "", took, ""]]
     for step in info.steps:
         branch, trunk = ("└─ ", "   ") if step is info.steps[-1] else ("├─ ", "│  ")
         rows.append(
@@ -70,7 +69,7 @@ def run(info: RunInfo, full: bool) -> Iterator[RenderableType]:
             undo = Text.assemble((f"{trunk}└─ undo ", "dim"), plain(step.undo_task))
             rows.append([undo, terminal.state(state), "", "", notes])
     yield ""
-    yield _indented(terminal.table(("step", "state", "start", "took", "notes"), rows, ("start", "took")))
+    yield terminal.table(("step", "state", "start", "took", "notes"), rows, ("start", "took"), indent=True)
 
 
 def reasons(found: Sequence[Reason]) -> Table:
@@ -138,7 +137,3 @@ def _notes(step: StepInfo) -> Iterator[str]:
 
 def _took(started: float, finished: float) -> str:
     return span((finished or time.time()) - started) if started else ""
-
-
-def _indented(table: Table) -> Padding:
-    return Padding(table, (0, 0, 0, 2), expand=False)

@@ -22,7 +22,7 @@ class CallOptions:
     id: Text | None = None
     "The job's id. In one queue, an id names one job."
     queue: Name | None = None
-    "[default: the task's]"
+    "The queue to put it in. [default: the task's]"
     delay: Duration | None = None
     "Start no sooner than this from now."
     run_at: Time | None = None

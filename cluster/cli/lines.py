@@ -91,11 +91,10 @@ class LineReader:
         try:
             given = asdict(_decode_job(text))
         except msgspec.ValidationError as error:
-            raise InvalidInput(
-                f'{error}. With no TASK, a line is a job: {{"task": "name", "payload": {{}}}}'
-            ) from None
+            shape = '. With no TASK, a line is a job: {"task": "name", "payload": {}}'
+            raise InvalidInput(f"{error}{'' if ' - at ' in str(error) else shape}") from None
         except msgspec.DecodeError as error:
-            raise InvalidInput(f"it is not valid JSON: {error}") from None
+            raise InvalidInput(f"it is not one whole JSON object: {error}") from None
         task, payload = given.pop("task"), checked_payload(bytes(given.pop("payload")).decode())
         check_name("a task's name", task)
         for name, parse in _PARSERS.items():

@@ -16,7 +16,7 @@ from cluster.core.words import span
 if TYPE_CHECKING:
     from cluster.client import JobInfo
 
-DETAIL = 80
+DETAIL = 200
 
 
 def jobs(infos: Sequence["JobInfo"]) -> Table:
@@ -32,7 +32,7 @@ def jobs(infos: Sequence["JobInfo"]) -> Table:
         ]
         for job in infos
     ]
-    return terminal.table(("id", "queue", "task", "state", "try", "when", "detail"), rows, ("try",))
+    return terminal.table(("id", "queue", "task", "state", "try", "when", "detail"), rows, ("try",), "detail")
 
 
 def _since(job: "JobInfo") -> float:

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from rich.cells import cell_len
 from rich.color import ColorSystem
-from rich.console import Console, RenderableType
+from rich.console import Console, JustifyMethod, RenderableType
 from rich.style import Style
 from rich.table import Table
 from rich.text import Text
@@ -14,6 +15,8 @@ from cluster.cli.text import safe, safe_lines
 Cell = str | int | Text
 
 UNWRAPPED = 10_000  # the width in a pipe, where a row must stay one line
+GAP = 2
+LEAST_TO_WRAP = 16
 STYLES = {
     "green": ("succeeded", "ok", "repaired", "active", "closed", "free", "breaker_closed"),
     "cyan": ("running", "started", "progress"),
@@ -55,7 +58,9 @@ def show(*parts: RenderableType, stderr: bool = False) -> None:
         for part in parts:
             # A line of text is left to the terminal to wrap, so that it can be copied whole.
             screen.print(
-                plain(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str | Text)
+                plain(part) if isinstance(part, str) else part,
+                soft_wrap=isinstance(part, str | Text),
+                crop=False,
             )
     screen.file.write("".join(line.rstrip(" ") + "\n" for line in captured.get().splitlines()))
     screen.file.flush()
@@ -91,19 +96,42 @@ def hint(text: str) -> None:
     show(plain(text, "dim"), stderr=True)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], numbers: Sequence[str] = ()) -> Table:
-    """Columns with nothing in them are left out. When room is short the last gives way; ids stay whole."""
-    cells = [[plain(cell) for cell in row] for row in rows]
-    used = [index for index in range(len(headers)) if any(row[index] for row in cells)]
-    result = Table(box=None, pad_edge=False, header_style="bold")
-    for index in used:
-        result.add_column(
-            headers[index].upper(), justify="right" if headers[index] in numbers else "left", overflow="fold"
-        )
-    result.columns[0].no_wrap = max(row[used[0]].cell_len for row in cells) <= 40
-    for row in cells:
-        result.add_row(*(row[index] for index in used))
+def table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[Cell]],
+    numbers: Sequence[str] = (),
+    cut: str = "",
+    indent: bool = False,
+) -> Table:
+    """Empty columns are left out. Only the last gives way: it wraps, or is cut if `cut` names it.
+
+    With too little room even for that, rows run past the edge, since an id or a count must stay whole.
+    """
+    cells = zip(*([plain(cell) for cell in row] for row in rows), strict=True)
+    columns = {header: column for header, column in zip(headers, cells, strict=True) if any(column)}
+    *widths, last_width = (max(len(header), *map(_width, column)) for header, column in columns.items())
+    *_, last = columns
+    taken = sum(widths) + GAP * (len(widths) + indent)
+    room = Screen().width - taken
+    if last == cut:
+        last_width = min(last_width, max(room, len(last)))
+        for cell in columns[last]:
+            cell.truncate(last_width, overflow="ellipsis")
+    elif room >= LEAST_TO_WRAP:
+        last_width = min(last_width, room)
+    result = Table(
+        box=None, padding=(0, 0, 0, GAP), pad_edge=indent, header_style="bold", width=taken + last_width
+    )
+    for header, width in zip(columns, (*widths, last_width), strict=True):
+        justify: JustifyMethod = "right" if header in numbers else "left"
+        result.add_column(header.upper(), justify=justify, overflow="fold", width=width)
+    for row in zip(*columns.values(), strict=True):
+        result.add_row(*row)
     return result
+
+
+def _width(cell: Text) -> int:
+    return max(map(cell_len, cell.plain.split("\n")))
 
 
 def facts(values: Mapping[str, RenderableType]) -> Table:

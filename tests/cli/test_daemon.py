@@ -6,6 +6,7 @@ import signal
 import socket
 
 import pytest
+import trustme
 
 from tests.support.etcd import Etcd, etcd_binary
 from tests.support.nodes import NodeProcess, Nodes, free_address
@@ -122,3 +123,20 @@ def test_reload_follows_the_code_through_a_syntax_error(offline, tmp_path):
         assert (offline.ok(*ask), offline.ok(*ask, "--id=first")) == ("222\n", "1\n")
         assert node.output().count("is ready") == 1
         assert node.stop() == 0
+
+
+def test_tokens_and_certificates_reach_both_ends(offline, nodes, tmp_path, monkeypatch):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        pem := tmp_path / "both.pem"
+    )
+    (token := tmp_path / "token").write_text("the-admins-long-secret\n")
+    producer = {"JOBCLUSTER_PRODUCER_TOKEN": "the-producers-long-secret"}
+    node = nodes.start(admin_token_file=token, tls_cert=pem, tls_key=pem, tls_client_ca=ca, env=producer)
+    way = ("--address", node.address, "--ca", ca, "--cert", pem, "--key", pem)
+    monkeypatch.setenv("JOBCLUSTER_TOKEN", "the-producers-long-secret")
+    offline.ok("enqueue", "echo", *way)
+    assert "admin" in offline.error("pause", "default", *way, status=1)
+    offline.ok("pause", "default", *way, "--token-file", token)
+    assert "long-secret" not in node.output()

@@ -209,3 +209,13 @@ def test_standard_input_is_enqueued_as_it_arrives(cli, queue, shared_node):
         until(lambda: cli.json("queues", queue)[0]["delayed"] == 1)
         assert feeding.communicate('{"value": 1}\n' * 2500) == ("● Enqueued 2,501 jobs.\n", "")
     assert cli.json("delete", "--queue", queue, "--yes")["changed"] == 2501
+
+
+def test_a_narrow_terminal_cuts_only_the_detail(cli, queue, monkeypatch):
+    id = "an-id-" + "x" * 20
+    cli("enqueue", "refuse", json.dumps({"reason": "long " * 30}), "--id", id, "--wait")
+    monkeypatch.setattr(terminal, "UNWRAPPED", 90)
+    _, row = cli.ok("list", "--queue", queue).splitlines()
+    assert (row.startswith(id), row[-1], len(row)) == (True, "…", 90)
+    monkeypatch.setattr(terminal, "UNWRAPPED", 20)
+    assert re.search(f"^{id} +{queue} +refuse +failed ", cli.ok("list", "--queue", queue), re.MULTILINE)
