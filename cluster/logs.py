@@ -11,6 +11,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from cluster.core.errors import InvalidInput
+from cluster.core.words import printable
 from cluster.sdk.context import running
 
 LEVELS = ("debug", "info", "warning", "error", "critical")
@@ -50,11 +51,6 @@ def configure(level: str = "info", format: str = "auto") -> None:
     handler.setFormatter(formatter)
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
-
-
-def printable(text: str) -> str:
-    """Escapes whatever could start a line, move the cursor or reorder what a terminal shows."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _add_job(_: object, __: str, event: EventDict) -> EventDict:

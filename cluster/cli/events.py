@@ -10,10 +10,10 @@ from cyclopts.types import PositiveInt
 
 from cluster.cli.jobs import OfQueue, OfTask
 from cluster.cli.options import LOCAL, Connection
-from cluster.cli.text import emit, safe
+from cluster.cli.text import emit
 from cluster.cli.values import Text
 from cluster.core.views import Event, EventKind
-from cluster.core.words import counted, span
+from cluster.core.words import counted, printable, span
 
 KIND_WIDTH = max(map(len, get_args(EventKind)))
 
@@ -39,7 +39,9 @@ def events(
         for event in islice(stream, count):
             clock = time.strftime("%H:%M:%S", time.gmtime(event.time)) + f".{int(event.time % 1 * 1000):03}"
             kind = event.kind.replace("_", " ").ljust(KIND_WIDTH if "_" in event.kind else len("succeeded"))
-            print(paint(clock, ""), paint(kind, event.kind), safe(_describe(event)), sep="  ", flush=True)
+            print(
+                paint(clock, ""), paint(kind, event.kind), printable(_describe(event)), sep="  ", flush=True
+            )
 
 
 def _describe(event: Event) -> str:

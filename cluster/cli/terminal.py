@@ -10,7 +10,8 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from cluster.cli.text import safe, safe_lines
+from cluster.cli.text import safe_lines
+from cluster.core.words import printable
 
 Cell = str | int | Text
 
@@ -41,7 +42,7 @@ class Screen(Console):
 def plain(cell: Cell, style: str = "") -> Text:
     if isinstance(cell, Text):
         return cell
-    return Text(safe(cell) if isinstance(cell, str) else f"{cell:,}", style)
+    return Text(printable(cell) if isinstance(cell, str) else f"{cell:,}", style)
 
 
 def style_of(word: str) -> str:
@@ -72,7 +73,7 @@ def say(word: str, sentence: str, stderr: bool = False) -> None:
 
 
 def confirm(question: str) -> bool:
-    print(f"{safe(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 

@@ -9,16 +9,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from cluster.core.words import moment, span
-
-
-def safe(text: str) -> str:
-    """One line that cannot act on a terminal: control and direction characters are spelled out."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from cluster.core.words import moment, printable, span
 
 
 def safe_lines(text: str) -> str:
-    return "\n".join(map(safe, text.expandtabs(4).split("\n")))
+    return "\n".join(map(printable, text.expandtabs(4).split("\n")))
 
 
 def complain(message: str) -> None:

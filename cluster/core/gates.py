@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cluster.core import keys
+from cluster.core import keys, words
 from cluster.core.lifecycle import Outcome
 from cluster.core.policy import BreakerPolicy, LimitPolicy, RatePolicy, TaskSpec
 from cluster.core.records import UNSET, Gate
@@ -130,9 +130,11 @@ def describe(policy: Policy) -> str:
     if isinstance(policy, LimitPolicy):
         rule = f"{policy.most} at once"
     elif isinstance(policy, RatePolicy):
-        rule = f"{policy.count} every {policy.per:g}s"
+        rule = f"{policy.count} every {words.span(policy.per)}"
     else:
-        rule = f"opens for {policy.reset:g}s after {policy.failures} failures in a row"
+        rule = (
+            f"opens for {words.span(policy.reset)} after {words.counted(policy.failures, 'failure')} in a row"
+        )
     return f"{rule}, per {policy.key}" if policy.key else rule
 
 

@@ -1,8 +1,13 @@
-"""Times, sizes and counts for people."""
+"""Text, times, sizes and counts for people."""
 
 from datetime import UTC, datetime
 
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def printable(text: str) -> str:
+    """Escapes whatever could start a line, move the cursor or reorder what a terminal shows."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def span(seconds: float) -> str:

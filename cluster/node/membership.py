@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 
 import structlog
-from msgspec.structs import replace
 
 from cluster.core import keys
 from cluster.core.changes import ABSENT, Change
@@ -54,8 +53,9 @@ class Membership:
     async def announce_draining(self) -> None:
         """Tells peers to take over this node's share."""
         ctx = self._ctx
+        ctx.draining = True
         with suppress(StoreError):
-            record = encode(replace(self._record(), draining=True))
+            record = encode(self._record())
             await ctx.writer.change(
                 Change([ctx.node_guard()], [(keys.node(ctx.lease), record)], lease=ctx.lease)
             )

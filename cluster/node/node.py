@@ -139,7 +139,8 @@ class Node:
 
     async def _finish_attempts(self) -> None:
         ctx = self.ctx
-        log.info("stopping", running=sum(self._pool.used.values()), grace=ctx.config.grace)
+        running = sum(self._pool.used.values())
+        log.info("stopping", running=running, grace=ctx.config.grace, hint="signal again to skip the grace")
         self._pool.announce_stopping()
         ctx.background.spawn(self._membership.announce_draining())
         finished = ctx.background.spawn(self._attempts.until_none(ctx.config.grace))

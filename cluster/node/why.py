@@ -70,7 +70,10 @@ class Why:
             entries = ctx.backlog.entries.values()
             due = min(entry.at for entry in entries if entry.place == DELAYED and entry.group.queue is queue)
             reasons.append(
-                Reason("delayed", f"Delayed: {words.counted(delayed, 'job')}, the first {_until(due, now)}.")
+                Reason(
+                    "delayed",
+                    f"Delayed: {words.counted(delayed, 'job')}, the first of them {_until(due, now)}.",
+                )
             )
         if not queue.size():
             reasons.append(Reason("empty", f"The queue {name!r} has no unfinished jobs."))
