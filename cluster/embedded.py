@@ -105,7 +105,7 @@ def _claim(folder: Path) -> Iterator[None]:
             fcntl.flock(stack.enter_context(open(folder / "lock", "w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise StartupError(
-                f"the data folder {folder} is in use by another jobcluster; stop it, or pass another --data-dir"
+                f"the data folder {folder} is in use by another jobcluster; stop it, or change --data-dir"
             ) from None
         except OSError as error:
             raise StartupError(f"cannot use {folder} as the data folder: {error.strerror}") from None

@@ -126,12 +126,14 @@ class Etcd:
     def store(self, namespace="jobcluster", **options):
         return EtcdStore(self.endpoints, namespace, **{"tls": self.tls, **options})
 
-    def ctl(self, *arguments, member=None, check=True):
+    def ctl(self, *arguments, member=None, check=True, stdin=""):
         """Runs etcdctl, as root once authentication is on, and gives its output."""
         command = [etcd_binary().with_name("etcdctl"), f"--endpoints={(member or self.members[0]).endpoint}"]
         if self.tls:
             command += [f"--cacert={self.tls.ca}", f"--cert={self.tls.cert}", f"--key={self.tls.key}"]
-        done = subprocess.run([*command, *self._root, *map(str, arguments)], capture_output=True, text=True)
+        done = subprocess.run(
+            [*command, *self._root, *map(str, arguments)], input=stdin, capture_output=True, text=True
+        )
         assert not (check and done.returncode), done.stderr
         return done.stdout
 

@@ -47,7 +47,7 @@ _ADVICE = {
     "user name is empty": "it needs a user and password, or a client certificate",
     "permission denied": "the user's role must allow reading and writing the namespace's prefix",
     "database space exceeded": "run `jobcluster doctor --repair`",
-    "Socket closed": "check that both ends agree on TLS and client certificates",
+    "TSI_|^failed to connect.*(closed|reset|Broken pipe)": "do both ends agree on TLS and client certificates?",
 }
 _grpc_preamble = re.compile(r"^.*last error: \w+: (ipv[46]:\S+: )?|^etcdserver: (mvcc: )?")
 
@@ -55,7 +55,7 @@ _grpc_preamble = re.compile(r"^.*last error: \w+: (ipv[46]:\S+: )?|^etcdserver: 
 def failure(address: str, error: AioRpcError) -> StoreError:
     text = " ".join((error.details() or error.code().name).split())
     kind = next((kind for part, kind in _BY_TEXT.items() if part in text), None)
-    advice = next((f" ({advice})" for part, advice in _ADVICE.items() if part in text), "")
+    advice = next((f" ({advice})" for sign, advice in _ADVICE.items() if re.search(sign, text)), "")
     cause = "no answer in time" if error.code() is StatusCode.DEADLINE_EXCEEDED else text
     kind = kind or _BY_CODE.get(error.code(), MemberFailed)
     return kind(f"etcd at {address}: {_grpc_preamble.sub('', cause)}{advice}")

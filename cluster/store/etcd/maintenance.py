@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from aetcd import rpc
@@ -44,7 +45,7 @@ class Maintenance:
         password: str = "",
     ) -> None:
         self._key = Keyspace(namespace).root  # one that the user may read
-        self._connect = lambda timeout: Members(endpoints, tls, user, password, timeout)
+        self._connect = partial(Members, endpoints, self._key, tls, user, password)
 
     async def examine(self) -> list[MemberReport]:
         """One report for each endpoint, whether or not it answers."""

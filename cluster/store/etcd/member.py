@@ -60,7 +60,14 @@ class Member:
     async def open(self, method: str, request: Any, timeout: float) -> Any:
         """A stream of answers, with no deadline once it is open. The caller cancels it."""
         metadata = await self._prepare(timeout)
-        return self._methods[method](iter([request]), metadata=metadata + _NEEDS_LEADER)
+        stream = self._methods[method](metadata=metadata + _NEEDS_LEADER)
+        try:
+            async with asyncio.timeout(timeout):
+                await stream.write(request)
+        except (grpc.aio.BaseError, grpc.RpcError, asyncio.InvalidStateError, TimeoutError):
+            stream.cancel()
+            raise NotTaken(f"etcd at {self.address}: cannot open a stream") from None
+        return stream
 
     def forget_token(self) -> None:
         self._token = None

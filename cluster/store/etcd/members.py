@@ -21,6 +21,7 @@ class Members:
     def __init__(
         self,
         endpoints: str | Sequence[str],
+        readable: bytes,
         tls: EtcdTls | None = None,
         user: str = "",
         password: str = "",
@@ -32,6 +33,8 @@ class Members:
         self.all = [Member(address, files, user, password) for address, files in parsed.items()]
         self.current = self.all[0]
         self.timeout = timeout
+        # A read of one of the user's own keys, since some versions keep even the member list for root.
+        self._ping = rpc.RangeRequest(key=readable, serializable=True)
         self._patience = min(timeout, TIMEOUT) / 2  # for refusals: by default, enough to ride out an election
 
     async def ask(
@@ -92,7 +95,7 @@ class Members:
 
     async def find_one(self) -> None:
         """Makes a member that is up and has a leader the current one."""
-        await self.ask("MemberList", rpc.MemberListRequest())
+        await self.ask("Range", self._ping)
 
     def leave(self, member: Member) -> None:
         if self.current is member:

@@ -12,6 +12,7 @@ from cluster.store.etcd.failures import unreachable
 from cluster.store.etcd.load import read_pages
 from cluster.store.etcd.member import Member
 from cluster.store.etcd.members import TIMEOUT, Members
+from cluster.store.etcd.reads import read_keys
 from cluster.store.etcd.status import needs_root, read_quota, read_status
 from cluster.store.etcd.watch import Watch
 from cluster.store.etcd.wire import Keyspace, verdicts
@@ -37,7 +38,7 @@ class EtcdStore:
         timeout: float = TIMEOUT,
     ) -> None:
         self._keyspace = Keyspace(namespace)
-        self._members = Members(endpoints, tls, user, password, timeout)
+        self._members = Members(endpoints, self._keyspace.root, tls, user, password, timeout)
         self._quotas: dict[Member, tuple[int, float]] = {}  # with the time to ask again
 
     async def get(self, keys: Sequence[str]) -> list[Item | None]:
@@ -107,7 +108,7 @@ class EtcdStore:
         await self._members.aclose()
 
     async def _get(self, keys: Sequence[str]) -> list[Item | None]:
-        return self._keyspace.found(await self._members.ask("Txn", self._keyspace.reads(keys)))
+        return await read_keys(self._members, self._keyspace, keys)
 
     async def _usage_of(self, member: Member) -> Usage | StoreError:
         try:

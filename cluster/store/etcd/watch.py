@@ -14,6 +14,7 @@ from cluster.core.changes import Item
 from cluster.store.etcd.failures import MemberFailed, failure
 from cluster.store.etcd.member import Member
 from cluster.store.etcd.members import Members, abandon
+from cluster.store.etcd.reads import read_keys
 from cluster.store.etcd.wire import Keyspace
 from cluster.store.port import HistoryLost, StoreError
 
@@ -51,11 +52,10 @@ class Watch:
 
     async def _follow(self, member: Member) -> AsyncGenerator[list[Item]]:
         start, end = self._keyspace.span(self._prefix)
-        create = rpc.WatchCreateRequest(
-            key=start, range_end=end, start_revision=self._after + 1, fragment=True
-        )
+        # No fragments: etcd takes quadratic time to cut them. A reply holds at most 1,000 whole
+        # revisions of 1.5 MiB, which is within gRPC's limit of 2 GiB.
+        create = rpc.WatchCreateRequest(key=start, range_end=end, start_revision=self._after + 1)
         stream = await member.open("Watch", rpc.WatchRequest(create_request=create), self._members.timeout)
-        events: list[Item] = []
         try:
             while True:
                 reply = await self._read(member, stream)
@@ -68,12 +68,10 @@ class Watch:
                     # Only now: a restore after this check would break the stream that is already open.
                     await self._check_history()
                     self._broken = False
-                events += self._keyspace.items([event.kv for event in reply.events])
-                if events and not reply.fragment:  # a fragment may end in the middle of a revision
+                if events := self._keyspace.items([event.kv for event in reply.events]):
                     self._after = events[-1].revision
                     self._recent += events[-WITNESSES:]
                     yield events
-                    events = []
         finally:
             stream.cancel()
 
@@ -105,8 +103,7 @@ class Watch:
         was restored either lacks the revision, or has since given its number to other writes.
         """
         expected = {item.key: item if item.created else None for item in self._recent}
-        request = self._keyspace.reads(expected or [self._prefix], self._after)
-        found = self._keyspace.found(await self._members.ask("Txn", request))
+        found = await read_keys(self._members, self._keyspace, list(expected or [self._prefix]), self._after)
         if expected and found != list(expected.values()):
             raise HistoryLost(
                 f"etcd at {self._members.current.address}: revision {self._after} is not what it was; "

@@ -49,9 +49,9 @@ class Keyspace:
                 read.revision = revision
         return txn
 
-    def found(self, answer: Any) -> list[Item | None]:
-        """The answer to `reads`."""
-        ranges = [response.response_range.kvs for response in answer.responses]
+    def found(self, answers: Iterable[Any]) -> list[Item | None]:
+        """From the answers to reads of one key each."""
+        ranges = [answer.kvs for answer in answers]
         items = iter(self.items([pairs[0] for pairs in ranges if pairs]))
         return [next(items) if pairs else None for pairs in ranges]
 
