@@ -47,7 +47,7 @@ _ADVICE = {
     "user name is empty": "it needs a user and password, or a client certificate",
     "permission denied": "the user's role must allow reading and writing the namespace's prefix",
     "database space exceeded": "run `jobcluster doctor --repair`",
-    "TSI_|^failed to connect.*(closed|reset|Broken pipe)": "do both ends agree on TLS and client certificates?",
+    "TSI_|^failed to connect.*(closed|reset|Broken pipe)": "check the TLS settings at both ends",
 }
 _grpc_preamble = re.compile(r"^.*last error: \w+: (ipv[46]:\S+: )?|^etcdserver: (mvcc: )?")
 
