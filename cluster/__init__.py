@@ -16,6 +16,8 @@ _MODULES = {
     "sdk.context": "CurrentJob current_job",
     "sdk.errors": "RetryAfter Unrecoverable",
     "sdk.hooks": "FailedJob",
+    "sdk.outcome": "FailedRun Outcome StepReport",
+    "sdk.step": "Step",
     "sdk.policies": "Breaker Cron Every Limit Rate Retry",
     "sdk.task": "Task",
     "sdk.workflow": "Workflow",
@@ -51,12 +53,16 @@ if TYPE_CHECKING:
     from cluster.sdk.errors import RetryAfter as RetryAfter
     from cluster.sdk.errors import Unrecoverable as Unrecoverable
     from cluster.sdk.hooks import FailedJob as FailedJob
+    from cluster.sdk.outcome import FailedRun as FailedRun
+    from cluster.sdk.outcome import Outcome as Outcome
+    from cluster.sdk.outcome import StepReport as StepReport
     from cluster.sdk.policies import Breaker as Breaker
     from cluster.sdk.policies import Cron as Cron
     from cluster.sdk.policies import Every as Every
     from cluster.sdk.policies import Limit as Limit
     from cluster.sdk.policies import Rate as Rate
     from cluster.sdk.policies import Retry as Retry
+    from cluster.sdk.step import Step as Step
     from cluster.sdk.task import Task as Task
     from cluster.sdk.workflow import Workflow as Workflow
 else:

@@ -60,20 +60,22 @@ class Graph(_message.Message):
     def __init__(self, name: _Optional[str] = ..., steps: _Optional[_Iterable[_Union[StepSpec, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[GroupSpec, _Mapping]]] = ..., returns: _Optional[str] = ..., on_error: _Optional[_Union[CallSpec, _Mapping]] = ...) -> None: ...
 
 class StepSpec(_message.Message):
-    __slots__ = ("name", "call", "after", "map", "undo", "group")
+    __slots__ = ("name", "call", "after", "map", "undo", "group", "undo_omits")
     NAME_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     MAP_FIELD_NUMBER: _ClassVar[int]
     UNDO_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
+    UNDO_OMITS_FIELD_NUMBER: _ClassVar[int]
     name: str
     call: CallSpec
     after: _containers.RepeatedScalarFieldContainer[str]
     map: MapSpec
     undo: CallSpec
     group: str
-    def __init__(self, name: _Optional[str] = ..., call: _Optional[_Union[CallSpec, _Mapping]] = ..., after: _Optional[_Iterable[str]] = ..., map: _Optional[_Union[MapSpec, _Mapping]] = ..., undo: _Optional[_Union[CallSpec, _Mapping]] = ..., group: _Optional[str] = ...) -> None: ...
+    undo_omits: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., call: _Optional[_Union[CallSpec, _Mapping]] = ..., after: _Optional[_Iterable[str]] = ..., map: _Optional[_Union[MapSpec, _Mapping]] = ..., undo: _Optional[_Union[CallSpec, _Mapping]] = ..., group: _Optional[str] = ..., undo_omits: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CallSpec(_message.Message):
     __slots__ = ("task", "payload", "inputs", "queue", "options", "fallback_inputs", "delay")

@@ -5,6 +5,9 @@ from typing import Literal
 from cluster.core.policy import Options, Value
 from cluster.core.views import JobInfo
 
+OUTCOME = "outcome"  # the argument that tells an undo how its step ended
+FAILURE = "failure"  # the argument that tells on_error how its run ended
+
 
 class Input(Value, frozen=True):
     """A place in a payload that takes an earlier step's result."""
@@ -38,8 +41,9 @@ class StepSpec(Value, frozen=True):
     call: CallSpec
     after: tuple[str, ...] = ()
     map: MapSpec | None = None
-    undo: CallSpec | None = None
+    undo: CallSpec | None = None  # besides its own arguments it gets the step's, and OUTCOME
     group: str = ""
+    undo_omits: tuple[str, ...] = ()  # those of them that the undo does not take
 
 
 class GroupSpec(Value, frozen=True):

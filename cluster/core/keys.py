@@ -71,6 +71,20 @@ def step_result(run: Job | Parent, slot: str) -> str:
     return f"{blobs(run)}out/{slot}"
 
 
+def run_notes(run: Job) -> str:
+    return blobs(run) + "note/"
+
+
+def map_list(run: Job, step: int) -> str:
+    """The prefix for the parts of a list that is too large for the graph."""
+    return f"{blobs(run)}list/{step}/"
+
+
+def map_arguments(run: Job, slot: str) -> str:
+    """Large arguments that all items of a map share."""
+    return f"{blobs(run)}arguments/{slot}"
+
+
 def result_of(job: Job) -> str:
     return step_result(job.parent, job.parent.slot) if job.parent else blobs(job) + "result"
 
@@ -81,6 +95,10 @@ def checkpoints(job: Job) -> str:
 
 def signals(run: Job | Parent) -> str:
     return join(SIGNAL, run.queue, run.id, "")
+
+
+def run_signalled(signal_key: str) -> str:
+    return JOB + signal_key[len(SIGNAL) : signal_key.rfind("/")]
 
 
 def gate(kind: str, name: str, value: str = "") -> str:

@@ -16,6 +16,7 @@ from cluster.core.records import (
     Replaced,
     State,
 )
+from cluster.core.runs.state import resume
 
 CANCELLED = Failure("cancelled on request", "Cancelled")
 EXPIRED = Failure("expired: it did not start in time", "Expired")
@@ -142,7 +143,9 @@ def finish(job: Job, state: FinalState, error: Failure | None, settings: Setting
 
 
 def revive(job: Job, fresh: bool) -> Job:
-    """A retry by hand: the original call, with full budgets."""
+    """A retry by hand: the original call, with full budgets. Raises WrongState for some runs."""
+    if job.run:
+        return resume(job)
     if old := job.replaced:
         job = replace(job, task=old.task, payload=old.payload, refs=old.refs, options=old.options)
         job = replace(job, replaced=None, cause=None, keys=())

@@ -31,6 +31,8 @@ SECONDS = 100 * 365 * 86400.0  # any duration
 
 RUN_STEPS = 1000
 MAP_ITEMS = 100_000
+RUN_LIST_BYTES = 6 * MIB  # the lists that a graph brings along to map over, together
+STEP_INPUTS = 2000  # places for results in one payload
 
 RESEND_WINDOW = 60.0  # a client never resends an enqueue that is older than this
 CLOCK_SKEW = 5.0  # a node whose clock is further from its peers' suspends timed duties

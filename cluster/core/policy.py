@@ -50,6 +50,7 @@ class Ref(Value, frozen=True):
     path: tuple[str | int, ...]
     key: str
     many: bool = False  # `key` is a prefix: its values, in key order, make a list
+    outcome: bool = False  # each value comes with how its job ended
 
 
 class Fallback(Value, frozen=True):

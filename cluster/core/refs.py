@@ -11,9 +11,12 @@ _as_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def fill(payload: str, values: Iterable[tuple[tuple[str | int, ...], bytes]]) -> str:
-    """Sets each path to its JSON value. Only the containers on a path are parsed."""
+    """Sets each path to its JSON value. The empty path adds arguments. Only what is on a path is parsed."""
     root: Any = _as_object(payload)
     for path, value in values:
+        if not path:
+            root.update(_as_object(value))
+            continue
         container = root
         for part, following in pairwise(path):
             if isinstance(container[part], msgspec.Raw):

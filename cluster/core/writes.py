@@ -11,12 +11,12 @@ from cluster.core import keys, limits
 from cluster.core.changes import ABSENT, Change, Guard, Put
 from cluster.core.codec import encode
 from cluster.core.records import Batch, Job, Ledger, Removal, Signal, Signals
+from cluster.core.runs import outcomes
 
 # Under etcd's limits, with room for a txn to hold 16 such changes.
 WIDTH = 112
 _BYTES = 256 * limits.KIB
 _BATCHES = 32  # filing one takes three operations, and a fresh ledger is filed in one change
-_CUT_SHORT = ("timeout", "lost", "released", "cancelled")
 
 
 class Write(Struct, gc=False):
@@ -31,16 +31,16 @@ class Write(Struct, gc=False):
 
 
 def create(key: str, job: Job) -> Write:
-    return Write([(key, ABSENT), (keys.kept(key), ABSENT)], _first_puts(key, job))
+    return Write([(key, ABSENT), (keys.kept(key), ABSENT)], first_puts(key, job))
 
 
 def create_over(key: str, job: Job, old: Job, revision: int) -> Write:
     """Creates a job in the place of one that has not started, or whose retention has ended."""
     clears = [keys.blobs(old)] if old.blobs and old.uid != job.uid else []
     if old.state is None:
-        return Write([(key, revision)], _first_puts(key, job), clears=clears)
+        return Write([(key, revision)], first_puts(key, job), clears=clears)
     kept = keys.kept(key)
-    return Write([(kept, revision)], _first_puts(key, job), [kept], clears, removed=_removal(old))
+    return Write([(kept, revision)], first_puts(key, job), [kept], clears, removed=_removal(old))
 
 
 def update(key: str, revision: int, job: Job, result: str = "") -> Write:
@@ -48,8 +48,8 @@ def update(key: str, revision: int, job: Job, result: str = "") -> Write:
     if job.state is None:
         return Write([(key, revision)], [(key, encode(job))])
     puts = []
-    if result and job.parent:
-        puts.append((keys.result_of(job), result.encode()))
+    if job.parent:
+        puts.append((keys.result_of(job), outcomes.stored(job, result)))
     if not job.keep:
         return Write([(key, revision)], puts, (key,), (keys.blobs(job),) if job.blobs else (), job)
     if len(result) <= limits.INLINE_BYTES:
@@ -135,7 +135,7 @@ def merge(writes: Sequence[Write], name: str) -> Change:
     return Change(list(dict.fromkeys(guards)), puts, deletes, clears)
 
 
-def _first_puts(key: str, job: Job) -> list[Put]:
+def first_puts(key: str, job: Job) -> list[Put]:
     """A large payload is written once, beside the record that every transition rewrites."""
     if len(job.payload) <= limits.INLINE_BYTES:
         return [(key, encode(job))]
@@ -164,7 +164,7 @@ def _signal(job: Job, slot: str) -> Signal:
         job.attempt,
         job.history[0].started if job.history else job.started,
         job.finished,
-        unsure=any(past.outcome in _CUT_SHORT for past in job.history),
+        unsure=outcomes.is_unsure(job),
         reason=job.error.reason if job.error else "",
         fell_back=job.replaced is not None,
     )

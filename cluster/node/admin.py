@@ -20,6 +20,7 @@ from cluster.node.jobs import Jobs
 from cluster.node.listing import Listing
 from cluster.node.overview import Overview
 from cluster.node.reader import Reader, readable
+from cluster.node.runs import Runs
 from cluster.store.port import LeaseGone
 
 _STEP = 1000
@@ -30,8 +31,9 @@ _Found = Sequence[tuple[str, Stored[Job]]]
 
 class Admin:
     def __init__(
-        self, ctx: Context, reader: Reader, jobs: Jobs, listing: Listing, overview: Overview
+        self, ctx: Context, reader: Reader, jobs: Jobs, listing: Listing, overview: Overview, runs: Runs
     ) -> None:
+        self._runs = runs
         self._ctx, self._reader, self._jobs, self._listing, self._overview = (
             ctx,
             reader,
@@ -135,6 +137,8 @@ class Admin:
         seems_dead = job.owner and job.owner not in ctx.catalog.leases
         if seems_dead and not await ctx.mirror.reached(stored.revision):  # it may have only just joined
             raise Unavailable(f"this node cannot tell yet whether the job {job.id!r} is running; try again")
+        if action == "delete" and job.run and job.state:
+            await self._runs.remove_jobs_of(key, job)
         return actions.act(
             action, key, stored, ctx.state_of(job), ctx.catalog.settings(job), ctx.now(), fresh
         )

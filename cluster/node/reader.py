@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from cluster.core import keys, limits, refs, words
 from cluster.core.changes import Item, Stored
 from cluster.core.codec import BadRecord, decode
-from cluster.core.errors import InvalidInput
+from cluster.core.errors import InvalidInput, WrongState
 from cluster.core.policy import Ref
 from cluster.core.records import Job
+from cluster.core.runs import outcomes
 from cluster.node.context import Context
 from cluster.node.duty import all_of
 from cluster.node.lanes import Entry
@@ -62,7 +63,13 @@ class Reader:
         return job.payload or await self.text(keys.payload_of(job))
 
     async def result(self, job: Job) -> str:
-        return job.result or (await self.text(keys.result_of(job)) if job.state == "succeeded" else "")
+        """Empty if there is none, or the job has been removed meanwhile."""
+        if job.result or job.state != "succeeded":
+            return job.result
+        if job.run:
+            return await self._result_of_run(job)
+        item = await self.item(keys.result_of(job))
+        return outcomes.value_of(item.value).decode() if item else ""
 
     async def with_payload_of(self, follow_up: Job, job: Job) -> Job:
         return (
@@ -86,17 +93,29 @@ class Reader:
             raise InvalidInput(f"an earlier step's result does not fit into the payload: {error!r}") from None
 
     async def referred(self, ref: Ref) -> bytes:
+        unpack = outcomes.as_json if ref.outcome else outcomes.value_of
         if ref.many:
-            return refs.json_list(item.value for item in await self._all_under(ref.key))
+            return refs.json_list(unpack(item.value) for item in await self._all_under(ref.key))
         item = await self.item(ref.key)
+        if ref.outcome:
+            return outcomes.as_json(item.value if item else None)
         if not item:
             raise InvalidInput("an earlier step's result is gone, with its run")
-        return item.value
+        return unpack(item.value)
 
     async def checkpoints(self, job: Job) -> dict[str, str]:
         prefix = keys.checkpoints(job)
         items = await self._all_under(prefix) if job.checkpointed else []
         return {unquote(item.key[len(prefix) :]): item.value.decode() for item in items}
+
+    async def _result_of_run(self, run: Job) -> str:
+        """It is the result of one of its steps. A map that is gone would read as an empty one."""
+        try:
+            result = (await self.referred(run.refs[0])).decode()
+        except InvalidInput as error:
+            raise WrongState(f"the result of the run {run.id!r} cannot be given: {error}") from None
+        is_gone = result == "[]" and not await self.item(keys.kept(keys.job(run.queue, run.id)))
+        return "" if is_gone else result
 
     async def _all_under(self, prefix: str) -> list[Item]:
         found: list[Item] = []

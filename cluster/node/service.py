@@ -19,6 +19,7 @@ from cluster.core.views import (
     ScheduleInfo,
     StoreInfo,
 )
+from cluster.node.activity import Activity, History, Summary
 from cluster.node.admin import Admin
 from cluster.node.clocks import Clocks
 from cluster.node.context import Context
@@ -46,11 +47,12 @@ class Service:
         self._jobs = Jobs(ctx, reader)
         self._listing = Listing(ctx, reader, self._jobs)
         self._overview = Overview(ctx, clocks)
-        self._admin = Admin(ctx, reader, self._jobs, self._listing, self._overview)
+        self._runs = Runs(ctx, reader, self._jobs, enqueuer)
+        self._admin = Admin(ctx, reader, self._jobs, self._listing, self._overview, self._runs)
         self._why = Why(ctx, clocks, space)
         self._events = Events(ctx)
+        self._activity = Activity(ctx)
         self._schedules = Schedules(ctx, reader, space)
-        self._runs = Runs(ctx, reader, self._jobs, enqueuer)
 
     async def enqueue(self, jobs: Sequence[NewJob]) -> list[Enqueued | ClusterError]:
         await self._loaded()
@@ -98,6 +100,23 @@ class Service:
     async def store_info(self) -> StoreInfo:
         await self._loaded()
         return self._space.info()
+
+    async def summary(self) -> Summary:
+        """Costs etcd one write, where asking for each part costs one each."""
+        await self._current()
+        nodes, gates = self._overview.nodes(), self._overview.gates()
+        return Summary(self.queues_as_mirrored(), nodes, gates, self._schedules.infos(), self._space.info())
+
+    def history(self, queue: str, span: int) -> History:
+        """Jobs finished in the last `span` seconds, in one queue or in all. Needs no answer from etcd."""
+        return self._activity.history(queue, span)
+
+    def tasks_as_mirrored(self) -> list[str]:
+        """Those that a live node has."""
+        return sorted(self._ctx.catalog.tasks)
+
+    def now(self) -> float:
+        return self._ctx.now()
 
     async def act(self, action: Action, queue: str, id: str, fresh: bool = False) -> JobInfo:
         """`fresh` makes a retry drop the history and the checkpoints."""

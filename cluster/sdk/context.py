@@ -81,7 +81,10 @@ class CurrentJob:
 
     def idempotency_key(self, step: str = "") -> str:
         """The same in every attempt at this job, and in no other job, even one that reuses the id."""
-        parts = [self.queue, self.id, self._attempt.start.job.uid, self.task, step]
+        job = self._attempt.start.job
+        parts = [self.queue, self.id, job.uid, self.task, step]
+        if run := job.parent:  # a resumed step is a new job, but the same work
+            parts = [run.queue, run.id, run.uid, run.slot, self.task, step]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
     def progress(self, value: object) -> None:

@@ -1,0 +1,1 @@
+"""Workflow runs, as pure functions. Read `state`, then `fold`."""

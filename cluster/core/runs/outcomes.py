@@ -1,0 +1,66 @@
+"""What a step's job leaves with its run, in the commit that finishes it.
+
+A plain success leaves its result. Anything else leaves a marked line that says how it ended, and then
+the result of its fallback, if there is one.
+"""
+
+import msgspec
+
+from cluster.core.records import Job
+
+_MARK = b"!"  # no JSON starts with it
+_CUT_SHORT = ("timeout", "lost", "released", "cancelled")
+_RAN_TO_ITS_END = ("BadResult", "Rejected")  # only its result could not be recorded
+
+
+class Ending(msgspec.Struct, frozen=True, gc=False):
+    """With "value", these are the fields of an outcome as tasks are given it."""
+
+    ok: bool
+    error: str = ""
+    unknown: bool = False
+    fell_back: bool = False
+
+
+_SUCCESS = Ending(ok=True)
+_MISSING = Ending(ok=False, error="how it ended was not recorded", unknown=True)
+_decode = msgspec.json.Decoder(Ending).decode
+
+
+def is_unsure(job: Job) -> bool:
+    """Whether an attempt that gave no result may have had its effect."""
+    if not job.history:
+        return False
+    forgotten = job.attempt - (job.state == "succeeded") > len(job.history)
+    return (
+        forgotten
+        or any(past.outcome in _CUT_SHORT for past in job.history)
+        or (job.error is not None and job.error.type in _RAN_TO_ITS_END)
+    )
+
+
+def stored(job: Job, result: str) -> bytes:
+    ok = job.state == "succeeded"
+    if ok and not job.replaced:
+        return result.encode()
+    error = job.error or (job.cause and job.cause.error)
+    ending = Ending(ok, error.reason if error else "", is_unsure(job), job.replaced is not None)
+    return _MARK + msgspec.json.encode(ending) + b"\n" + result.encode()
+
+
+def ending_of(data: bytes) -> Ending:
+    try:
+        return _decode(data[1 : data.index(b"\n")]) if data[:1] == _MARK else _SUCCESS
+    except ValueError:
+        return _MISSING
+
+
+def value_of(data: bytes) -> bytes:
+    return (data.partition(b"\n")[2] or b"null") if data[:1] == _MARK else data
+
+
+def as_json(data: bytes | None) -> bytes:
+    if data is None:
+        return msgspec.json.encode(_MISSING)
+    head = msgspec.json.encode(ending_of(data))[:-1] if data[:1] == _MARK else b'{"ok":true'
+    return b'%b,"value":%b}' % (head, value_of(data))
