@@ -41,12 +41,15 @@ class Guard:
         if not token:
             raise AccessDenied("this node needs a token: set JOBCLUSTER_TOKEN, or send it as a Bearer token")
         # Digests, all compared in full, so that timing shows neither a token's start nor its length.
-        offered = _digest(token)
+        offered = digest(token)
         roles = [role for known, role in self._roles.get().items() if hmac.compare_digest(known, offered)]
         if not roles:
             raise AccessDenied("the token is not one that this node accepts")
         if roles[0] < needed:
             raise Forbidden("this needs the admin token, and the one given is a producer's")
+
+    def admin_digests(self) -> list[bytes]:
+        return [known for known, role in self._roles.get().items() if role is Role.ADMIN]
 
     def _load(self) -> dict[bytes, Role]:
         roles: dict[bytes, Role] = {}
@@ -57,7 +60,7 @@ class Guard:
                     raise InvalidInput(
                         f"{what} must have at least {SHORTEST_TOKEN} characters; try `openssl rand -hex 32`"
                     )
-                if roles.setdefault(_digest(token), role) is not role:
+                if roles.setdefault(digest(token), role) is not role:
                     raise InvalidInput("the producer token and the admin token must differ")
         return roles
 
@@ -67,5 +70,5 @@ def bearer_token(authorization: str) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
-def _digest(token: str) -> bytes:
+def digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()

@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, GCCollector, PlatformCollector,
 from prometheus_client.exposition import choose_encoder
 
 from cluster.api.access import Guard, Role, bearer_token
+from cluster.api.web.site import Site
 from cluster.core import limits
 from cluster.core.errors import AccessDenied
 from cluster.wire.status import Forbidden
@@ -21,15 +22,22 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 GUARD = web.AppKey("guard", Guard)
+SITE = web.AppKey("site", Site)
 OPEN_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
+# The web page's links hold ids and names, twice escaped: more than aiohttp's 8 KiB at their longest.
+_LINE_LIMITS = {"max_line_size": 64 * limits.KIB, "max_field_size": 64 * limits.KIB}
 
 
 def make_app(node: "Node", guard: Guard) -> web.Application:
-    app = web.Application(middlewares=[_hide_errors, _admins_only], client_max_size=limits.MIB)
+    app = web.Application(
+        middlewares=[_hide_errors, _admins_only], client_max_size=limits.MIB, handler_args=_LINE_LIMITS
+    )
     app[GUARD] = guard
     app.router.add_get("/healthz", _probe(node.why_unhealthy))
     app.router.add_get("/readyz", _probe(node.why_unready))
     app.router.add_get("/metrics", _metrics(node))
+    app[SITE] = Site(node.service, guard, node.ctx.config.name)
+    app[SITE].mount(app)
     return app
 
 
@@ -62,7 +70,7 @@ async def _admins_only(request: web.Request, handler: Handler) -> web.StreamResp
     # By the route that matched, not by the path as sent: the two can differ.
     resource = request.match_info.route.resource
     if resource is None or resource.canonical not in OPEN_PATHS:
-        check_credentials(request)
+        check_credentials(request, Role.ANYONE if request.app[SITE].admits(request) else Role.ADMIN)
     return await handler(request)
 
 

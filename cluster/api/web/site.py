@@ -1,0 +1,196 @@
+"""The routes, and what every request goes through."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from cluster.api.access import Guard, Role
+from cluster.api.web import cookies, safety, static
+from cluster.api.web.actions import Actions
+from cluster.api.web.bulk import Bulk
+from cluster.api.web.links import HOME, Query, choice_in, url, way_back
+from cluster.api.web.pages import PAGES, Elsewhere, Page
+from cluster.api.web.sharing import Shared
+from cluster.core.errors import AccessDenied, ClusterError, InvalidInput, NotFound, Unavailable, WrongState
+from cluster.node.service import Service
+
+REFRESH = "Jobcluster-Refresh"  # the header with which an open page asks for its content again
+PUBLIC_PATHS = frozenset({"/assets/{name}", "/sign-in"})
+_PATIENCE = 10.0
+_TROUBLES: dict[type[ClusterError], tuple[int, str]] = {
+    NotFound: (404, "Not found"),
+    InvalidInput: (400, "That request does not make sense"),
+    WrongState: (409, "Nothing was changed"),
+    Unavailable: (503, "The cluster cannot be reached"),
+    ClusterError: (503, "That did not work"),
+}
+
+
+@dataclass(frozen=True)
+class Content:
+    """What is the same for every viewer."""
+
+    html: str
+    title: str
+    section: str = ""
+    live: bool = False
+    status: int = 200
+
+
+class Site:
+    def __init__(self, service: Service, guard: Guard, node_name: str) -> None:
+        self._service, self._guard, self._node_name = service, guard, node_name
+        self._shared = Shared[Content]()
+        self._bulk = Bulk(service)
+        self._resources: set[web.AbstractResource | None] = set()
+
+    def mount(self, app: web.Application) -> None:
+        actions = Actions(self._service, self._bulk).by_page
+        routes = app.add_routes(
+            [
+                *(web.get(f"/{name}", partial(self._show, name)) for name in PAGES),
+                *(web.post(f"/{name}", partial(self._act, action)) for name, action in actions.items()),
+                web.get("/raw", self._raw),
+                web.get("/assets/{name}", static.serve),
+                web.post("/sign-in", self._sign_in),
+                web.post("/sign-out", self._sign_out),
+            ]
+        )
+        self._resources = {route.resource for route in routes}
+        app.middlewares.insert(1, self._protect)  # around the check of credentials
+        app.on_shutdown.append(lambda _: self._bulk.close())
+
+    def admits(self, request: web.Request) -> bool:
+        """Whether a request needs no token: it has signed in, or is about to."""
+        resource = request.match_info.route.resource
+        if resource is None or resource not in self._resources:
+            return False
+        return resource.canonical in PUBLIC_PATHS or cookies.has_session(request, self._guard)
+
+    @web.middleware
+    async def _protect(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.match_info.route.resource not in self._resources:
+            return await handler(request)
+        if not (self._guard.wants_token or self._guard.wants_certificate):
+            safety.check_host(request)
+        if request.method == "POST":
+            safety.check_origin(request)
+        try:
+            response = await handler(request)
+        except web.HTTPUnauthorized:
+            if "text/html" not in request.headers.get("Accept", ""):
+                raise
+            here = url(request.path[1:] or HOME, request.query)
+            response = self._sign_in_form(
+                request, way_back(request.query) if request.method == "POST" else here
+            )
+        except ClusterError as error:
+            response = self._respond(request, _trouble(error, request))
+        except Elsewhere as elsewhere:
+            response = _redirect(str(elsewhere))
+        for name, value in safety.HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    async def _show(self, name: str, request: web.Request) -> web.Response:
+        here = url(name or HOME, request.query)
+
+        async def make() -> Content:
+            async with _patience():
+                page = await PAGES[name](self._service, request.query)
+            return self._content(page, name or HOME, request.query)
+
+        return self._respond(request, await self._shared.get(here, make, REFRESH not in request.headers))
+
+    async def _act(self, action: Callable[[Query], Awaitable[str]], request: web.Request) -> web.Response:
+        try:
+            async with _patience():
+                notice = await action(request.query)
+        finally:
+            self._shared.forget()
+        response = _redirect(way_back(request.query))
+        if notice:
+            cookies.leave_notice(request, response, notice)
+        return response
+
+    async def _raw(self, request: web.Request) -> web.Response:
+        part = choice_in(request.query, "part", ("payload", "result", "progress"))
+        async with _patience():
+            job = await self._service.get(request.query.get("queue", ""), request.query.get("id", ""))
+        return web.Response(text=getattr(job, part), content_type="text/plain")
+
+    async def _sign_in(self, request: web.Request) -> web.Response:
+        try:
+            field = (await request.post()).get("token")
+        except (ValueError, LookupError):
+            field = None
+        token, back = field.strip() if isinstance(field, str) else "", way_back(request.query)
+        if not token:
+            return self._sign_in_form(request, back, "enter the token", status=400)
+        try:
+            self._guard.check(token, Role.ADMIN)
+        except AccessDenied as error:
+            return self._sign_in_form(request, back, str(error))
+        response = _redirect(back)
+        cookies.start_session(request, response, token)
+        return response
+
+    async def _sign_out(self, request: web.Request) -> web.Response:
+        response = _redirect(HOME)
+        cookies.end_session(request, response)
+        return response
+
+    def _sign_in_form(
+        self, request: web.Request, back: str, problem: str = "", status: int = 401
+    ) -> web.Response:
+        # Not Basic, for which a browser would cover the form with a dialog of its own.
+        challenge = {"WWW-Authenticate": 'Bearer realm="jobcluster"'}
+        html = _render("sign_in", {"back": back, "problem": problem})
+        return web.Response(status=status, text=html, content_type="text/html", headers=challenge)
+
+    def _content(self, page: Page, name: str, query: Query) -> Content:
+        place = {"page_name": name, "query": query, "here": url(name, query), "back": way_back(query)}
+        html = _render(page.template, page.values | place | {"now": self._service.now()})
+        return Content(html, page.title, page.section, page.live)
+
+    def _respond(self, request: web.Request, content: Content) -> web.Response:
+        response = web.Response(status=content.status, content_type="text/html")
+        values: dict[str, Any] = {"content": content, "bulk": self._bulk.shown}
+        if REFRESH not in request.headers:
+            values["notice"] = cookies.take_notice(request, response)
+            values["signed_in"] = cookies.has_session(request, self._guard)
+            values["node_name"] = self._node_name
+        response.text = _render("main" if REFRESH in request.headers else "frame", values)
+        return response
+
+
+def _trouble(error: ClusterError, request: web.Request) -> Content:
+    status, title = next(_TROUBLES[kind] for kind in type(error).__mro__ if kind in _TROUBLES)
+    html = _render("trouble", {"title": title, "cause": str(error), "back": way_back(request.query)})
+    # A job may yet be enqueued, and etcd may come back.
+    return Content(html, title, live=request.method == "GET" and status in (404, 503), status=status)
+
+
+def _render(template: str, values: dict[str, Any]) -> str:
+    from cluster.api.web.rendering import render
+
+    return render(template, values)
+
+
+def _redirect(location: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": location})
+
+
+@asynccontextmanager
+async def _patience() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_PATIENCE):
+            yield
+    except TimeoutError:
+        raise Unavailable(f"etcd has not answered this node for {_PATIENCE:g} s") from None
