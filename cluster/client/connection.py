@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from cluster._proto import admin_service_pb2, job_service_pb2
 from cluster.client import fork
 from cluster.client.background import CLOSED, Background
-from cluster.client.link import Link, Miss
+from cluster.client.link import HUNG_UP, Link, Miss
 from cluster.client.settings import Settings
 from cluster.core import limits
 from cluster.core.errors import ClusterError, Unavailable
@@ -197,4 +197,6 @@ class Connection:
             return reply == _SERVING
         if link is not self._current:
             await link.close()  # which moves on any call that is stuck there
+        if str(reply.error) == HUNG_UP and not self._ever_reached:
+            return f"{HUNG_UP}; does it want TLS, or another client certificate?"
         return str(reply.error)

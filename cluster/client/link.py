@@ -33,6 +33,7 @@ OPTIONS = {
     "grpc.http2.ping_timeout_ms": 3000,
     "grpc.http2.max_pings_without_data": 0,
 }
+HUNG_UP = "it hung up"
 _PLAIN_WORDS = {
     "connection refused": "connection refused",
     "deadline exceeded": "no answer",
@@ -42,7 +43,7 @@ _PLAIN_WORDS = {
     "peer name|hostname verification": "its TLS certificate is for another name",
     "wrong.version.number": "it does not use TLS",
     "http1": "that is an HTTP port, not the gRPC one",
-    "to connect.*(closed|reset|pipe|end of)": "it hung up; does it want TLS, or a client certificate?",
+    "(socket|connection) (closed|reset)|broken pipe|end of tcp": HUNG_UP,
 }
 
 
@@ -101,7 +102,7 @@ class Link:
     async def _connect(self) -> None:
         await fork.clear_to_connect()
         if self._channel is None:
-            target, options, pems = f"dns:///{self.address}", list(OPTIONS.items()), self._settings.pems
+            target, options, pems = target_of(self.address), list(OPTIONS.items()), self._settings.pems
             if pems:
                 self._channel = grpc.aio.secure_channel(
                     target, grpc.ssl_channel_credentials(*pems.get()), options
@@ -124,6 +125,10 @@ class Link:
             if closings == self._closings or (task and task.cancelling()):
                 raise
             return Miss(Unavailable("the connection was closed"))
+
+
+def target_of(address: str) -> str:
+    return f"dns:///{address}"  # spelled out, or a host named "unix" would be taken for a scheme
 
 
 def _miss(failure: grpc.aio.AioRpcError) -> Miss:

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable
 
+from cluster.client import fork
 from cluster.client.batches import SharedEnqueues
 from cluster.client.port import Transport
 from cluster.client.settings import Settings
@@ -28,8 +29,9 @@ class Session:
 
     @classmethod
     def connect(cls, settings: Settings) -> "Session":
-        from cluster.client.connection import Connection
-        from cluster.client.remote import Remote
+        with fork.importing:
+            from cluster.client.connection import Connection
+            from cluster.client.remote import Remote
 
         connection = Connection(settings)
         return cls(Remote(connection), disconnect=connection.close)

@@ -168,15 +168,17 @@ def _reader(kind: type[Struct], descriptor: Descriptor) -> Convert:
 
     shapes, fields = _shapes(kind), descriptor.fields_by_name
     plan = {fields[name]: (name, read_one(shape, fields[name])) for name, shape, _ in shapes}
-    required = [fields[name] for name, _, is_required in shapes if is_required]
+    required = [plan[fields[name]] for name, _, is_required in shapes if is_required]
 
     def read(source: Message) -> Struct:
         values = {}
-        # A required field that is absent reads as protobuf's zero.
-        present = {field: getattr(source, field.name) for field in required} | dict(source.ListFields())
-        for field, value in present.items():
+        for field, value in source.ListFields():
             name, convert = plan[field]
             values[name] = convert(value) if convert else value
+        for name, convert in required:
+            if name not in values:  # it reads as protobuf's zero
+                value = getattr(source, name)
+                values[name] = convert(value) if convert else value
         return kind(**values)
 
     return read
