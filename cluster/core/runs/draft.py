@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cluster.core import limits, words
-from cluster.core.changes import TXN_OPS, Put
+from cluster.core.changes import Put
 from cluster.core.errors import InvalidInput
 from cluster.core.runs.state import Note
 
 # The largest payload fits, with its references. The rest of a txn is left for the run's own record.
 ROOM = limits.PAYLOAD_BYTES + 128 * limits.KIB
-_OPERATIONS = TXN_OPS - 6  # the run's record, its notes and its ledger entry take the rest
-_SIGNAL_KEYS = 48  # so that a fold always has room to enqueue more than it hears of
+_OPERATIONS = 640  # a txn holds nearly three times as many, in parts
+_SIGNAL_KEYS = 256  # so that a fold always has room to enqueue more than it hears of
 _NOTE_BYTES = 200
 
 

@@ -1,6 +1,6 @@
 """One move of a run: take in the signals of jobs that finished, and enqueue what that makes ready.
 
-The caller commits a fold as one change, guarded by the revision of the run's record. A signal is deleted
+The caller commits a fold in one txn, guarded by the revision of the run's record. A signal is deleted
 and its consequences are enqueued together or not at all, so each job is enqueued exactly once.
 """
 

@@ -24,6 +24,7 @@ from cluster.node.duty import STORE_RETRY
 from cluster.node.reader import Reader, readable
 from cluster.node.runs.kits import Kit, Kits
 from cluster.node.runs.sight import Glance, Sight
+from cluster.node.runs.wide import WideWriter
 from cluster.store.port import Rejected, StoreError
 
 log = structlog.get_logger()
@@ -38,6 +39,7 @@ class Folder:
     def __init__(self, ctx: Context, reader: Reader, kits: Kits) -> None:
         self._ctx, self._reader, self._kits = ctx, reader, kits
         self._sight = Sight(ctx, self._attend_to, kits.drop)
+        self._writer = WideWriter(ctx)
         self._busy: set[str] = set()
         self._duty = ctx.background.duty("runs", self._attend_to_all)
         ctx.mirror.on_loaded.append(lambda went_back: kits.clear())
@@ -115,7 +117,7 @@ class Folder:
             await self._commit(key, seen, give_up(run, state, reason, ctx.now()))
             return
         slots = sum(member.concurrency + member.processes for member in ctx.catalog.members.values())
-        news = News(ctx.now(), ctx.lease, ctx.catalog.tasks, max(_LEAST_WINDOW, 2 * slots), seen.signals)
+        news = News(ctx.now(), ctx.lease, ctx.catalog.tasks, max(_LEAST_WINDOW, 3 * slots), seen.signals)
         if seen.is_in_doubt or (state.phase == "stopping" and state.more):
             if not (counted := await self._with_census(key, seen, state, kit.plan, news)):
                 return
@@ -187,11 +189,15 @@ class Folder:
     async def _commit(self, key: str, seen: Glance, folded: Folded) -> None:
         ctx, write = self._ctx, folded.write(key, seen.revision)
         was_unsure = False
-        while isinstance(verdict := (await ctx.writer.commit([write]))[0], StoreError):
-            if isinstance(verdict, Rejected):
-                raise verdict
-            was_unsure = True
-            await asyncio.sleep(STORE_RETRY)
+        while True:
+            try:
+                verdict = await self._writer.commit(write)
+                break
+            except Rejected:
+                raise
+            except StoreError:
+                was_unsure = True
+                await asyncio.sleep(STORE_RETRY)
         if verdict:
             self._sight.committed(key, folded.run, verdict, folded.deletes)
             is_undo = folded.state.phase == "undoing"
@@ -210,12 +216,9 @@ class Folder:
         if not (strays := self._sight.strays(key)):
             return False
         ctx = self._ctx
-        signals = [Write([(key, ABSENT)], [], [stray]) for stray in strays]
         results = Write([(key, ABSENT), (keys.kept(key), ABSENT)], [], (), [keys.all_blobs(key)])
         await ctx.writer.commit_or_raise([results])
-        revisions = await ctx.writer.commit_or_raise(signals)
-        if not all(revisions):  # another job has taken the id
-            await ctx.writer.commit_or_raise([Write([ctx.mirror.signals.guard(s)], [], [s]) for s in strays])
+        await ctx.writer.commit_or_raise([Write([], [], [stray]) for stray in strays])
         await asyncio.sleep(STORE_RETRY)
         return True
 
