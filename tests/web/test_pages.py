@@ -5,14 +5,21 @@ import sys
 
 import pytest
 
-from cluster import Call
+from cluster import Call, Workflow
 from cluster.api.web import bulk, pages
 from cluster.api.web.links import url
 from cluster.api.web.site import REFRESH
+from cluster.api.web.text import json as json_html
 from cluster.core.errors import Unavailable
 from cluster.core.graph import NewRun
 from tests.support.wait import until_async
-from tests.web.shop import charge, echo, fail, saga
+from tests.web.shop import charge, echo, fail, hold, reserve, saga
+
+
+async def shows(web, link, text):
+    page = await web.open(link)
+    assert page.status == 200
+    return text in page.text
 
 
 async def test_an_empty_cluster_says_what_to_do_next(web):
@@ -113,15 +120,12 @@ async def test_a_slow_bulk_action_outlives_its_request_and_shows_its_progress(we
             yield progress
             await go_on.wait()
 
-    async def shows(text):
-        return text in (await web.open("jobs")).text
-
     monkeypatch.setattr(bulk, "PATIENCE", 0)
     monkeypatch.setattr(web.service, "act_on_all", slowly)
     await web.open("act-on-all?action=cancel", "post")
-    await until_async(lambda: shows("Cancelled 0 of 3 jobs…"))
+    await until_async(lambda: shows(web, "jobs", "Cancelled 0 of 3 jobs…"))
     go_on.set()
-    await until_async(lambda: shows("Cancelled 3 jobs."))
+    await until_async(lambda: shows(web, "jobs", "Cancelled 3 jobs."))
 
 
 async def test_failures_are_grouped_by_cause_and_retried_by_cause(web, tmp_path):
@@ -173,6 +177,27 @@ async def test_a_run_shows_its_steps_its_map_and_its_undo(web, tmp_path):
     step = await web.click(page, "ship")
     assert "Traceback" in step.text and "Retry" not in step.text
     assert "Resume" in (await web.click(step, "order-7")).text
+
+
+async def test_a_run_that_returns_a_map_links_to_the_list(web):
+    flow = Workflow("wide")
+    flow = flow.returns(flow.map(echo, over=[1, 2, 3]))
+    await web.service.start_run(NewRun(flow.graph(), id="wide-1", token="t"))
+    await web.service.wait("", "wide-1")
+    assert json.loads((await web.click(await web.open("run?id=wide-1"), "Raw")).html) == [1, 2, 3]
+
+
+def test_json_that_cannot_be_indented_is_shown_as_it_is():
+    assert json_html(r'["<b>\ud800"]') == r"[&#34;&lt;b&gt;\ud800&#34;]"
+
+
+async def test_a_cancelled_run_is_seen_rolling_back(web, tmp_path):
+    flow, never = Workflow("slow"), str(tmp_path / "never")
+    flow.step(echo.bind(1).options(delay=600), after=[flow.step(reserve.bind(never), undo=hold)])
+    await web.service.start_run(NewRun(flow.graph(), id="slow-1", token="t"))
+    await until_async(lambda: shows(web, "run?id=slow-1", "1 of 2 steps succeeded"))
+    await web.click(await web.click(await web.open("run?id=slow-1"), "Cancel…"), "Cancel this run")
+    await until_async(lambda: shows(web, "run?id=slow-1", "slow-1 rolling back"))
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-# A result serves for 100 times the CPU time that it took, so that one page takes about 1% of the node.
-_TIMES_ITS_COST = 100
+# A result serves for 200 times the CPU time that it took, so that one page takes about 0.5% of the node.
+_TIMES_ITS_COST = 200
 _SHORTEST, _LONGEST = 1.0, 10.0
 _MOST = 32
 

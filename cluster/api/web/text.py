@@ -34,7 +34,10 @@ def json(text: str) -> Markup:
     """Indented and coloured, with no round trip that could change a number. A long one is cut."""
     if is_long(text):
         return escape(_spell_out(text[:SHOWN_CHARACTERS]) + "…")
-    indented = msgspec.json.format(text, indent=2)
+    try:
+        indented = msgspec.json.format(text, indent=2)
+    except msgspec.DecodeError:  # half of a surrogate pair, which other clients can send
+        return lines(text)
     if len(indented) > SHOWN_CHARACTERS:
         return lines(text)
     # What lies between tokens is JSON's own punctuation.

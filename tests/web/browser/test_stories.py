@@ -63,6 +63,7 @@ def test_follow_a_sagas_rollback(page, site, client, tmp_path):
     expect(states).to_have_text(["undoing", "succeeded", "failed", "skipped"])
     expect(page.locator("#state")).to_have_text("rolling back")
     expect(page.locator("#graph")).to_contain_text("30/30")
+    expect(page.locator("#error")).to_contain_text("The step ship failed")
 
     (tmp_path / "released").touch()
     expect(states).to_have_text(["undone", "succeeded", "failed", "skipped"])
