@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks import results
+from benchmarks import chart, results
 from benchmarks.report import render
 from benchmarks.rig import OUTPUT
 from benchmarks.rows import GROUPS, ROWS
@@ -62,6 +62,11 @@ def main() -> int:
                 results.save(options.results, name, result)
         print(render(ROWS[name], result, options.markdown), flush=True)
         failed |= bool(result.errors)
+    if options.chart:
+        saved = results.load(options.results)
+        if not (bars := chart.bars(saved)):
+            sys.exit(f"nothing to draw: {options.results} has no results for {', '.join(chart.ROWS)}")
+        options.chart.write_text(chart.draw(bars))
     return failed
 
 

@@ -10,7 +10,7 @@ Table = list[list[str]]  # the first line is the heading
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 0.01 else "0"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def render(row: Row, result: Result, markdown: bool = False) -> str:
@@ -23,15 +23,20 @@ def render(row: Row, result: Result, markdown: bool = False) -> str:
 
 
 def figure_tables(samples: Samples) -> list[Table]:
-    """Cases that have the same figures share a table. The spread is the main figure's."""
-    tables: dict[tuple[str, ...], Table] = {}
+    """Cases that have the same main figure share a table. The spread is that figure's."""
+    groups: dict[str, dict[str, Sequence[Figures]]] = {}
     for case, runs in samples.items():
-        main, *others = names = tuple(name for name in runs[0] if ": " not in name)
-        table = tables.setdefault(names, [["", main, "spread", "runs", *others]])
-        values = values_of(runs, main)
-        varies = f"{spread(values):.0%}" if len(values) > 1 else ""
-        table.append([case, _cell(runs, main), varies, str(len(runs)), *(_cell(runs, x) for x in others)])
-    return list(tables.values())
+        groups.setdefault(next(iter(runs[0])), {})[case] = runs
+    return [_figure_table(cases) for cases in groups.values()]
+
+
+def _figure_table(cases: Samples) -> Table:
+    main, *others = dict.fromkeys(name for runs in cases.values() for name in runs[0] if ": " not in name)
+    table = [["", main, "spread", *others]]
+    for case, runs in cases.items():
+        varies = f"{spread(values_of(runs, main)):.0%} over {len(runs)}" if len(runs) > 1 else "one run"
+        table.append([case, _cell(runs, main), varies, *(_cell(runs, name) for name in others)])
+    return table
 
 
 def goal_tables(goals: Sequence[Goal], samples: Samples) -> list[Table]:
@@ -62,6 +67,8 @@ def _verdict(goal: Goal, value: float | None) -> str:
 
 def _cell(runs: Sequence[Figures], name: str) -> str:
     """The median, and those of its parts that matter."""
+    if name not in runs[0]:
+        return ""
     whole = median(values_of(runs, name))
     parts = {x.split(": ")[1]: median(values_of(runs, x)) for x in runs[0] if x.startswith(f"{name}: ")}
     listed = ", ".join(

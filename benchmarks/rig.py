@@ -58,6 +58,7 @@ class Rig(ExitStack):
         stopping = threading.Event()
 
         def loop() -> None:
+            action()
             while not stopping.wait(every):
                 action()
 
@@ -76,6 +77,13 @@ class Rig(ExitStack):
         for log in self.folder.rglob("*.log"):
             shutil.copy(log, kept)
         return kept
+
+
+def run(command: Command, stdin: str = "") -> None:
+    done = subprocess.run(
+        command, input=stdin, cwd=ROOT, env=clean_environment(), capture_output=True, text=True
+    )
+    check(done.returncode == 0, f"{' '.join(map(str, command))[:200]} failed: {done.stderr.strip()[-300:]}")
 
 
 def kill(process: subprocess.Popen[str]) -> None:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.row import Cases
+
 MB = 1e6
 OUR_ROLES = {"/watchdog.py": "watchdog", "-m cluster.executor ": "executor", "-m cluster node ": "node"}
 
@@ -67,6 +69,28 @@ class Meter:
         speed = jobs / self.seconds()
         cpu = {role: spent * 1e6 / jobs for role, spent in self.cpu().items()}
         return {"jobs/s": speed, **with_parts("CPU µs/job", cpu), **with_parts("peak MB", by_role(peak_mb))}
+
+
+def settle(patience: float = 10) -> None:
+    """Waits until nothing uses much CPU, so that no process is still starting when the clock does."""
+    waiting = Meter()
+    while waiting.seconds() < patience:
+        meter = Meter()
+        time.sleep(0.2)
+        if sum(meter.cpu().values()) < 0.025:
+            return
+
+
+def seconds_of(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def samples_ms(case: str, action: Callable[[], object]) -> Cases:
+    """The first call counts too: users meet a cold cache."""
+    for _ in range(5):
+        yield case, {"ms": 1000 * seconds_of(action)}
 
 
 def with_parts(name: str, parts: dict[str, float]) -> dict[str, float]:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from pathlib import Path
 
-from cluster import App, Limit, Unrecoverable
+from cluster import App, Breaker, Cron, Limit, Unrecoverable, Workflow
 
 NAP = 0.05
 
@@ -62,3 +62,32 @@ async def hog(data: str) -> int:
     """The first to start holds all the others back."""
     await asyncio.Event().wait()
     return len(data)
+
+
+@app.task(schedule=Cron("0 0 1 1 *", name="yearly"), breaker=Breaker("supplier"))
+async def yearly() -> None:
+    pass
+
+
+@app.task
+async def total(parts: list[int]) -> int:
+    return sum(parts)
+
+
+@app.task
+async def increment(value: int) -> int:
+    return value + 1
+
+
+def fan_out(width: int, data: str) -> Workflow[int]:
+    flow = Workflow("fan-out")
+    parts = flow.map(unlimited, over=range(width), param="key", args={"data": data})
+    return flow.returns(flow.step(total.bind(parts.result)))
+
+
+def chain(length: int) -> Workflow[int]:
+    flow = Workflow("chain")
+    step = flow.step(increment.bind(0))
+    for _ in range(length - 1):
+        step = flow.step(increment.bind(step.result))
+    return flow.returns(step)

@@ -1,10 +1,14 @@
 """Our producer: the async client."""
 
+import asyncio
+import time
 from typing import Any
 
-from benchmarks.drivers.app import app
-from benchmarks.drivers.base import STORE, Producer
-from cluster import Call, Client
+from benchmarks.drivers.app import app, chain, fan_out, noop
+from benchmarks.drivers.base import BATCH_JOBS, STORE, Producer, payload
+from cluster import Call, Client, ClusterError
+
+FLOOD_BACKLOG = 10_000
 
 
 class Ours(Producer):
@@ -27,6 +31,28 @@ class Ours(Producer):
             return bound.options(**options) if options else bound
 
         await self.client.enqueue_many(map(call, numbers))
+
+    async def flood(self, seconds: float) -> dict[str, int]:
+        """Enqueues for so long, as fast as a bounded backlog allows."""
+        end, data = time.monotonic() + seconds, payload(100)
+        sent = refused = 0
+        while time.monotonic() < end:
+            if (await self.client.counts("flood"))["waiting"] >= FLOOD_BACKLOG:
+                await asyncio.sleep(0.05)
+                continue
+            calls = (noop.bind(data).options(queue="flood") for _ in range(BATCH_JOBS))
+            verdicts = await self.client.enqueue_many(calls, return_errors=True)
+            sent += len(verdicts)
+            if errors := sum(isinstance(verdict, ClusterError) for verdict in verdicts):
+                refused += errors
+                await asyncio.sleep(0.1)
+        return {"accepted": sent - refused, "refused": refused}
+
+    async def fan_out(self, width: int) -> int:
+        return await (await self.client.start(fan_out(width, payload(100)))).result()
+
+    async def chain(self, length: int) -> int:
+        return await (await self.client.start(chain(length))).result()
 
     async def finished(self) -> int:
         return sum(queue.succeeded for queue in await self.client.queues())

@@ -1,8 +1,40 @@
 """Every row, in the order of the report."""
 
-from benchmarks.rows import throughput
+from benchmarks.rows import (
+    enqueue,
+    idle,
+    interfaces,
+    million,
+    nodes,
+    shapes,
+    soak,
+    startup,
+    takeover,
+    throughput,
+    workflows,
+)
 
-_RIVALS = [throughput.THROUGHPUT, throughput.PYTHON, throughput.DURABILITY, throughput.PLAIN]
+_RIVALS = [
+    throughput.THROUGHPUT,
+    throughput.PYTHON,
+    throughput.DURABILITY,
+    throughput.PLAIN,
+    enqueue.ENQUEUE,
+    enqueue.LATENCY,
+    takeover.TAKEOVER,
+    workflows.WORKFLOWS,
+]
+_ALL = [
+    *_RIVALS,
+    nodes.NODES,
+    shapes.PAYLOADS,
+    shapes.QUEUES,
+    shapes.LIMITS,
+    idle.IDLE,
+    startup.STARTUP,
+    million.ROW,
+    interfaces.ROW,
+]
 
-ROWS = {row.name: row for row in _RIVALS}
-GROUPS = {"rivals": [row.name for row in _RIVALS]}
+ROWS = {row.name: row for row in [*_ALL, soak.SOAK]}
+GROUPS = {"rivals": [row.name for row in _RIVALS], "all": [row.name for row in _ALL]}

@@ -1,23 +1,24 @@
 """No-op jobs from the first enqueue to the last recorded result, beside each rival."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
+from benchmarks.ours import Ours
 from benchmarks.rig import Rig
+from benchmarks.rivals import BullMq, BullMqPython, Celery, Taskiq
 from benchmarks.row import Figures, Goal, Row, Trial
-from benchmarks.systems import BullMq, BullMqPython, Celery, Ours, System, Taskiq
-
-Make = Callable[[Rig], System]
+from benchmarks.system import Make
 
 CONCURRENCIES = (100, 500)
 ON_NODE: dict[str, Make] = {"BullMQ": BullMq, "BullMQ, 2 workers": partial(BullMq, workers=2)}
 IN_PYTHON: dict[str, Make] = {"taskiq": Taskiq, "BullMQ for Python": BullMqPython, "Celery": Celery}
 
 
-def end_to_end(make: Make, jobs: int, rig: Rig, concurrency: int = 100, task: str = "noop") -> Figures:
+def end_to_end(make: Make, jobs: int, rig: Rig, concurrency: int = 100, **shape: Any) -> Figures:
     system = make(rig)
     system.work(concurrency)
-    return system.measure(rig.scaled(jobs), task=task)
+    return system.measure(rig.scaled(jobs), **shape)
 
 
 def at(name: str, concurrency: int) -> str:

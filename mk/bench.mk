@@ -1,0 +1,12 @@
+# Benchmarks; see benchmarks/README.md. ARGS goes to `python -m benchmarks`.
+
+.PHONY: bench bench-all soak
+
+bench: $(READY)  ## Measure jobcluster beside BullMQ, taskiq and Celery
+	$(BIN)/python -m benchmarks rivals $(ARGS)
+
+bench-all: $(READY)  ## Run every benchmark but the soak
+	$(BIN)/python -m benchmarks all $(ARGS)
+
+soak: $(READY)  ## Run at full speed for ten minutes
+	$(BIN)/python -m benchmarks soak $(ARGS)
