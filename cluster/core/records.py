@@ -130,6 +130,7 @@ class Ping(Record, frozen=True):
     lease: int
     time: float
     ask: bool = False  # peers should ping back
+    seen: int = 0  # its mirror's revision: the clock was read after that was committed
 
 
 class Member(Record, frozen=True):

@@ -18,6 +18,7 @@ class Catalog:
         self._queues = queues
         self._having: dict[str, list[tuple[int, Member, TaskSpec]]] = {}
         self._ranks: Ranks = None
+        self._passed_over: frozenset[int] = frozenset()
 
     def update(self, me: int, leases: frozenset[int], members: Mapping[int, Member]) -> None:
         self.me, self.leases, self.members = me, leases, members
@@ -28,7 +29,15 @@ class Catalog:
                 self._having.setdefault(spec.name, []).append((lease, member, spec))
                 if spec not in self.tasks.setdefault(spec.name, []):
                     self.tasks[spec.name].append(spec)
-        self._ranks = shares.ranks_of(me, frozenset(members))
+        self._ranks = shares.ranks_of(me, frozenset(members) - self._passed_over)
+
+    def pass_over(self, leases: frozenset[int]) -> bool:
+        """Leaves these nodes out of the turns at duties. True if that is news."""
+        if leases == self._passed_over:
+            return False
+        self._passed_over = leases
+        self._ranks = shares.ranks_of(self.me, frozenset(self.members) - leases)
+        return True
 
     def spec(self, task: str) -> TaskSpec | None:
         return self.tasks[task][0] if task in self.tasks else None

@@ -28,5 +28,9 @@ class Claim(Struct, eq=False, gc=False):
     checkpoint_bytes: int = 0
 
     def is_shown_by(self, job: Job | None) -> bool:
-        mine = self.job
-        return bool(job and job.owner == mine.owner and job.attempt == mine.attempt and job.uid == mine.uid)
+        """An attempt's number repeats after a claim is taken back or a fresh retry; its start does not."""
+        return job is not None and _identity(job) == _identity(self.job)
+
+
+def _identity(job: Job) -> tuple[int, int, float, str]:
+    return job.owner, job.attempt, job.started, job.uid

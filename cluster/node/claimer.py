@@ -41,7 +41,8 @@ class Claimer:
 
     def may_claim(self) -> bool:
         ctx = self._ctx
-        return ctx.is_active() and not (self.stopped or ctx.draining or self._space.holds_claims())
+        is_held = self.stopped or ctx.draining or self._space.holds_claims()
+        return ctx.is_active() and ctx.knows_time.is_set() and not is_held
 
     def has_room_for_new(self) -> bool:
         """Whether `claim_new` is worth asking. A round that is due has the first pick of the slots."""

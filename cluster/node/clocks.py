@@ -1,7 +1,6 @@
 """Pings: they show nodes each other's clocks, and show a node that its mirror is up to date."""
 
 import asyncio
-from collections import deque
 from math import inf
 
 import structlog
@@ -21,18 +20,20 @@ log = structlog.get_logger()
 _INTERVAL = 30.0
 _INTERVAL_IN_DOUBT = 2.0
 _FIRST_ANSWERS = 0.5  # how long a joining node waits for peers that may be dead
+_PROMPT = 1.0  # the most that a reading may be off
 
 
 class Clocks:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         # Each peer's clock minus `loop.time()`, so that a step of our own clock shows at once.
-        # A late ping reads too low, so the highest of the last few is the best.
-        self._readings: dict[int, deque[float]] = {}
+        self._readings: dict[int, float] = {}
         self._asked_as = 0
+        self._ask: Ping | None = None  # the latest, with when it was sent and where the watch showed it
+        self._asked_at, self._ask_revision = -inf, inf
         self._listen_until = inf
         self._next_ping = 0.0
-        self._must_answer = False
+        self._must_answer = self._must_ask = False
         self._duty = ctx.background.duty("clocks", self._step)
         ctx.trusts_clock = self._is_trusted
         ctx.mirror.pings.listeners.append(self._hear)
@@ -40,8 +41,8 @@ class Clocks:
 
     def offset_of(self, lease: int) -> float:
         """A peer's clock minus this node's; 0 if unknown."""
-        readings = self._readings.get(lease)
-        return max(readings) + self._ctx.loop.time() - self._ctx.wall_clock() if readings else 0.0
+        reading = self._readings.get(lease)
+        return 0.0 if reading is None else reading + self._ctx.loop.time() - self._ctx.wall_clock()
 
     def problem(self) -> str:
         if not (ahead := self._ctx.skew):
@@ -55,6 +56,7 @@ class Clocks:
     def forget(self) -> None:
         """Every node's clock has been moved."""
         self._readings.clear()
+        self._ask, self._ask_revision = None, inf
         self._next_ping = 0.0
 
     async def sync_mirror(self) -> None:
@@ -67,44 +69,75 @@ class Clocks:
             raise Unavailable("this node's view of etcd lags behind; try again, or try another node")
 
     def _ping(self, ask: bool) -> asyncio.Future[int]:
-        ping = Ping(self._ctx.lease, self._ctx.wall_clock(), ask)
-        return self._ctx.writer.change(Change(puts=[(keys.PING, encode(ping))]))
+        ctx = self._ctx
+        ping = Ping(ctx.lease, ctx.wall_clock(), ask, ctx.mirror.revision)
+        if ask:
+            self._ask, self._asked_at, self._ask_revision = ping, ctx.loop.time(), inf
+        return ctx.writer.change(Change(puts=[(keys.PING, encode(ping))]))
 
     async def _step(self) -> float:
         ctx = self._ctx
         if not ctx.is_active():
             return inf
-        is_new, in_doubt = self._asked_as != ctx.lease, bool(ctx.skew)
-        if len(ctx.catalog.members) > 1 and (
-            is_new or self._must_answer or ctx.loop.time() >= self._next_ping
-        ):
-            ask = is_new or (in_doubt and not self._must_answer)
-            self._must_answer = False
+        is_new, has_peers = self._asked_as != ctx.lease, len(ctx.catalog.members) > 1
+        ask = is_new or ctx.loop.time() >= self._next_ask()
+        if has_peers and (ask or self._must_answer or ctx.loop.time() >= self._next_ping):
+            self._must_answer, self._must_ask = False, self._must_ask and not ask
             await self._ping(ask)
-            self._next_ping = ctx.loop.time() + (_INTERVAL_IN_DOUBT if in_doubt else _INTERVAL)
+            self._next_ping = ctx.loop.time() + _INTERVAL
         if is_new:
-            self._asked_as, self._listen_until = ctx.lease, ctx.loop.time() + _FIRST_ANSWERS
-        if self._listen_until > ctx.loop.time():
-            return self._listen_until - ctx.loop.time()
-        if self._listen_until:
-            self._listen_until = 0.0
+            self._asked_as = ctx.lease
+            self._listen_until = min(self._listen_until, ctx.loop.time() + _FIRST_ANSWERS)
+        if not ctx.knows_time.is_set():
+            if ctx.loop.time() < self._listen_until and not self._has_heard_all():
+                return self._listen_until - ctx.loop.time()
+            ctx.knows_time.set()
             ctx.background.wake_all()
-        return self._next_ping - ctx.loop.time() if len(ctx.catalog.members) > 1 else inf
+        return min(self._next_ping, self._next_ask()) - ctx.loop.time() if has_peers else inf
+
+    def _next_ask(self) -> float:
+        return self._asked_at + _INTERVAL_IN_DOUBT if self._must_ask or self._ctx.skew else inf
+
+    def _has_heard_all(self) -> bool:
+        return self._ctx.catalog.members.keys() <= {self._ctx.lease, *self._readings}
 
     def _hear(self, key: str, old: Ping | None, ping: Ping | None) -> None:
         ctx = self._ctx
-        if ping and ctx.mirror.loaded and ping.lease and ping.lease != ctx.lease:
-            self._readings.setdefault(ping.lease, deque(maxlen=2)).append(ping.time - ctx.loop.time())
-            self._is_trusted()
-            if ping.ask:
-                self._must_answer = True
-                self._duty.wake()
+        if not ping or not ctx.mirror.loaded:
+            return
+        if ping == self._ask:
+            self._ask_revision = ctx.mirror.pings[key].revision
+        elif ping.lease != ctx.lease and ping.lease in ctx.catalog.leases:
+            self._take_reading(ping)
+            self._judge_all()
+            self._must_answer |= ping.ask
+            self._duty.wake()
+
+    def _take_reading(self, ping: Ping) -> None:
+        """A ping that comes late reads low, so only a prompt answer can show that a peer is behind."""
+        now = self._ctx.loop.time()
+        reading, known = ping.time - now, self._readings.get(ping.lease)
+        if ping.seen >= self._ask_revision and now - self._asked_at <= _PROMPT:
+            self._readings[ping.lease] = reading
+        elif reading < (self._ctx.wall_clock() - now if known is None else known) - _PROMPT:
+            self._must_ask = True
+        else:
+            self._readings[ping.lease] = reading if known is None else max(reading, known)
 
     def _forget_the_dead(self) -> None:
         self._readings = {
             lease: r for lease, r in self._readings.items() if lease in self._ctx.catalog.leases
         }
+        self._judge_all()
         self._duty.wake()
+
+    def _judge_all(self) -> None:
+        """A peer that distrusts its clock does no timed duty, so none may be left to it."""
+        self._is_trusted()
+        # At half the bound, some node that trusts its clock is sure to come first in its own eyes.
+        apart = frozenset(lease for lease in self._readings if abs(self.offset_of(lease)) > CLOCK_SKEW / 2)
+        if self._ctx.catalog.pass_over(apart):
+            self._ctx.background.wake_all()
 
     def _is_trusted(self) -> bool:
         ctx = self._ctx
@@ -114,5 +147,4 @@ class Clocks:
             log.warning(self.problem() or "this node's clock agrees with its peers' again")
             self._next_ping = 0.0
             ctx.background.wake_all()
-        heard_all = len(self._readings) >= len(ctx.catalog.members) - 1
-        return not ctx.skew and (heard_all or not self._listen_until)
+        return not ctx.skew and ctx.knows_time.is_set()

@@ -49,6 +49,7 @@ class Context:
 
         # Set by Clocks.
         self.skew = 0.0
+        self.knows_time = asyncio.Event()  # it has compared its clock with its peers'
         self.trusts_clock: Callable[[], bool] = lambda: True
 
     def now(self) -> float:

@@ -158,7 +158,8 @@ class Enqueuer:
             return WrongState(f"the id {job.id!r} has a record that cannot be read: delete that job first")
         old = stored.record
         unstarted = not (old.state or old.attempt or old.run or old.parent or job.run)
-        if lifecycle.is_expired(old, self._ctx.now()) or (may_replace and unstarted and old.uid != job.uid):
+        gives_way = lifecycle.is_expired(old, self._ctx.now()) or (may_replace and unstarted)
+        if gives_way and old.uid != job.uid:  # a resend has found its own job
             return writes.create_over(key, job, old, stored.revision)
         return Enqueued(job.queue, job.id, self._ctx.state_of(old), duplicate=old.uid != job.uid)
 

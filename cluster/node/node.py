@@ -52,7 +52,7 @@ class Node:
         self._clocks = Clocks(ctx)
         self._pool = pool = Pool(ctx, launcher)
         reader, space = Reader(ctx), Space(ctx)
-        recorder = Recorder(ctx, reader, Breakers(ctx))
+        recorder = Recorder(ctx, reader, Breakers(ctx), space)
         self._attempts = attempts = Attempts(ctx, pool, reader, recorder)
         self._chores = Chores(ctx, attempts, reader, recorder)
         self._claimer = Claimer(ctx, pool, attempts, reader, space, self._chores)

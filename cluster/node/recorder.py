@@ -2,18 +2,21 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from itertools import starmap
 
 import structlog
 
 from cluster.core import keys, lifecycle, writes
 from cluster.core.lifecycle import Outcome
+from cluster.core.limits import INLINE_BYTES
 from cluster.core.records import Failure, Job
 from cluster.core.writes import Write
 from cluster.node.breakers import Breakers
 from cluster.node.claim import Claim
 from cluster.node.context import Context
-from cluster.node.duty import STORE_RETRY
+from cluster.node.duty import STORE_RETRY, all_of
 from cluster.node.reader import Reader
+from cluster.node.space import Space
 from cluster.store.port import Rejected, StoreError
 
 log = structlog.get_logger()
@@ -22,13 +25,27 @@ Ended = tuple[Claim, Outcome | None]  # None: the attempt never started
 
 
 class Recorder:
-    def __init__(self, ctx: Context, reader: Reader, breakers: Breakers) -> None:
-        self._ctx, self._reader, self._breakers = ctx, reader, breakers
+    def __init__(self, ctx: Context, reader: Reader, breakers: Breakers, space: Space) -> None:
+        self._ctx, self._reader, self._breakers, self._space = ctx, reader, breakers, space
 
     async def record(self, ended: list[Ended]) -> None:
         """Returns once each outcome is committed, or the attempt is no longer this node's."""
-        ctx = self._ctx
         self._count(ended)
+        large = {claim: o for claim, o in ended if o and len(o.result) > INLINE_BYTES}
+        if large:
+            rest = self._commit([one for one in ended if one[0] not in large])
+            await all_of([rest, *starmap(self._commit_large, large.items())])
+        else:
+            await self._commit(ended)
+
+    async def _commit_large(self, claim: Claim, outcome: Outcome) -> None:
+        """A node's results could fill the store at one stroke, so each waits for room."""
+        if not await self._space.reserve(len(outcome.result)):
+            outcome = Outcome("released", error=Failure("handed back: etcd had no room for the result"))
+        await self._commit([(claim, outcome)])
+
+    async def _commit(self, ended: list[Ended]) -> None:
+        ctx = self._ctx
         was_unsure: set[Claim] = set()
         while ended:
             now = ctx.now()
@@ -62,11 +79,15 @@ class Recorder:
                 await asyncio.sleep(STORE_RETRY)
             ended = again
 
-    async def write(self, claim: Claim, plan: Callable[[Job], tuple[Write, Job | None]]) -> bool:
+    async def write(
+        self, claim: Claim, plan: Callable[[Job], tuple[Write, Job | None]], size: int = 0
+    ) -> bool:
         """One write during an attempt, planned again until it commits. False if the attempt is over.
 
-        `plan` also gives the record that it writes, if it does.
+        `plan` also gives the record that it writes, if it does. `size` is what it stores beside that.
         """
+        if size > INLINE_BYTES and not await self._space.reserve(size):
+            return False
         while True:
             write, job = plan(claim.job)
             [verdict] = await self._ctx.writer.commit([write])

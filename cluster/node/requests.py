@@ -89,7 +89,7 @@ class Requests:
             write.puts.append(put)
             return write, job
 
-        return await self._recorder.write(claim, plan)
+        return await self._recorder.write(claim, plan, len(value))
 
     async def _enqueue_all(self) -> None:
         """In order, and through etcd's troubles: each request has a token, so a resend is safe."""

@@ -1,7 +1,8 @@
 """Every operation, once. gRPC, the web page and the test kit are thin adapters over this."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from cluster.core.checks import check_name
 from cluster.core.errors import ClusterError, Unavailable
@@ -194,6 +195,9 @@ class Service:
         mirror = self._ctx.mirror
         if not mirror.loaded and not await mirror.changed.until(lambda: mirror.loaded, _LOAD_WAIT):
             raise Unavailable("this node has not loaded the jobs from etcd yet")
+        if not self._ctx.knows_time.is_set():  # delays and retention go by the cluster's time
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ctx.knows_time.wait(), _LOAD_WAIT)
 
     async def _current(self) -> None:
         """So that an answer from the mirror shows all that the caller has seen committed, on any node."""

@@ -33,6 +33,7 @@ class Space:
         self._compacted_at = ctx.loop.time()
         self._used_after_compaction = 0
         self._may_compact = True
+        self._waiting = 0  # large writes that have no room yet
         self._changed = Changed()
         self._meter = ctx.background.duty("measuring etcd", self._measure)
         self._compactor = ctx.background.duty("compacting etcd", self._compact)
@@ -42,7 +43,21 @@ class Space:
         return self.used >= space.EVICT_FROM * self.quota
 
     def holds_claims(self) -> bool:
-        return self.used >= space.HOLD_FROM * self.quota
+        return self._waiting > 0 or self.used >= space.HOLD_FROM * self.quota
+
+    async def reserve(self, size: int) -> bool:
+        """Waits for room for a running job's large write. False if this node loses its lease first."""
+        cost = space.cost(size)
+        while self.used + self._unmeasured() + cost > space.HOLD_FROM * self.quota:
+            if not self._ctx.holds_lease():
+                return False
+            self._waiting += 1
+            self._meter.wake_in(_TIGHT_INTERVAL)
+            await asyncio.sleep(_TIGHT_INTERVAL)
+            self._waiting -= 1
+            self._ctx.wake_claimer()
+        self._admitted += cost
+        return True
 
     async def measured(self) -> None:
         """Waits for a new reading if so much was admitted since the last that the limit is in doubt."""
@@ -93,6 +108,7 @@ class Space:
         except StoreDenied as error:
             log.error("cannot see how full etcd is, so cannot keep it from filling", error=str(error))
             await asyncio.sleep(space.HISTORY)
+            self._counted = self._admitted
             return 0
         self.used, self.quota = usage.used, usage.quota or ctx.config.store_quota
         self._counted = next(

@@ -1,0 +1,121 @@
+"""Faults that the simulation found, each in its smallest form."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from cluster import App, current_job
+from cluster.core import keys
+from cluster.store.port import StoreError
+from tests.node.test_nodes import Link, sleeper_app
+from tests.node.world import simulated
+
+
+class LateWatch(Link):
+    def __init__(self, store):
+        super().__init__(store)
+        self.flowing = asyncio.Event()
+        self.flowing.set()
+
+    async def watch(self, prefix, after):
+        async for items in self.store.watch(prefix, after):
+            await self.flowing.wait()
+            yield items
+
+
+@simulated
+async def test_an_outcome_that_is_written_again_does_not_end_a_later_attempt_with_its_number(world):
+    app, link, tokens = App(), Link(world.store), []
+
+    @app.task
+    async def work() -> int:
+        tokens.append(current_job().fencing_token)
+        await asyncio.sleep(10)
+        return tokens[-1]
+
+    await world.start(app, store=link)
+    job = await world.enqueue(work.bind())
+    await asyncio.sleep(1)
+    link.lose = lambda changes: any(change.deletes for change in changes)
+    await world.service.act("cancel", job.queue, job.id)
+    await world.wait(job)
+    link.lose = lambda changes: False
+    await asyncio.sleep(0.01)
+    await world.service.act("retry", job.queue, job.id, fresh=True)
+    assert (await world.wait(job)).result == str(tokens[1])
+
+
+@simulated
+async def test_a_resend_that_finds_its_own_job_past_retention_does_not_run_it_again(world):
+    app, sleep, starts = sleeper_app(world, keep_success=0.01)
+    await world.start(app)
+    request = replace(sleep.bind(0).request(), token="once")
+    for _ in range(2):
+        [verdict] = await world.service.enqueue([request])
+        await asyncio.sleep(0.1)
+    assert (verdict.state, verdict.duplicate, len(starts)) == ("succeeded", False, 1)
+
+
+@simulated
+async def test_a_late_watch_is_not_taken_for_a_wrong_clock(world):
+    app, sleep, starts = sleeper_app(world)
+    link = LateWatch(world.store)
+    await world.start(app)
+    late = await world.start(app, store=link)
+    await asyncio.sleep(1)
+    link.flowing.clear()
+    await asyncio.sleep(80)
+    link.flowing.set()
+    await asyncio.sleep(0.001)
+    due = world.now() + 60
+    await world.wait(await world.enqueue(sleep.bind(0).options(delay=60), via=late))
+    assert starts[0][3] >= due
+
+
+@simulated
+async def test_a_node_compares_clocks_before_it_starts_or_delays_anything(world):
+    app, sleep, starts = sleeper_app(world)
+    await world.start(app)
+    due = world.now() + 600
+    jobs = await world.enqueue(*[sleep.bind(0).options(delay=600)] * 10)
+    await world.start(app, clock=lambda: world.now() + 3600)
+    await world.start(app)
+    slow = await world.start(app, clock=lambda: world.now() - 3600)
+    await world.wait_all([*jobs, await world.enqueue(sleep.bind(0).options(delay=600), via=slow)])
+    assert all(due - 0.01 <= time < due + 2 for *_, time in starts)
+
+
+@simulated
+async def test_retention_and_expiry_are_not_left_to_a_node_with_a_wrong_clock(world):
+    app, sleep, _ = sleeper_app(world, keep_failure=1)
+    await world.start(app, queues=("elsewhere",))
+    for _ in range(6):  # each lease ranks differently
+        fast = await world.start(app, queues=("elsewhere",), clock=lambda: world.now() + 3600)
+        await world.enqueue(sleep.bind(0).options(expires=1))
+        await asyncio.sleep(5)
+        assert await world.leftovers() == []
+        await world.stop(fast)
+
+
+@simulated
+async def test_results_that_together_exceed_the_quota_wait_for_room(world):
+    app, link, refusals = App(), Link(world.store), []
+    world.store.quota = 8 * 2**20
+
+    @app.task
+    async def large() -> str:
+        return "x" * 500_000
+
+    async def commit(changes):
+        try:
+            return await world.store.commit(changes)
+        except StoreError as error:
+            refusals.append(error)
+            raise
+
+    link.commit = commit
+    await world.start(app, store=link)
+    await world.enqueue(*[large.bind()] * 40)
+    await asyncio.sleep(400)
+    assert not refusals
+    assert not await world.store.scan(keys.JOB, keys.JOB + "~", 1)
