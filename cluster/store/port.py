@@ -57,8 +57,9 @@ class Store(Protocol):
     async def commit(self, changes: Sequence[Change]) -> list[int]:
         """One txn. Gives each change's verdict: the new revision, or 0 if a guard failed.
 
-        All guards are checked before any write, so no change may write what another guards or
-        writes. The committer sees to that, and to the limits in `changes`.
+        All guards are checked before any write, so changes with the same guards pass or fail
+        together, and no two may write one key. The committer keeps apart those that must see each
+        other's writes, and sees to the limits in `changes`.
         """
 
     def watch(self, prefix: str, after: int) -> AsyncGenerator[list[Item]]:

@@ -1,0 +1,61 @@
+"""The app behind the stored snapshots. A change here must leave their jobs runnable."""
+
+import asyncio
+
+from cluster import App, Breaker, Cron, Limit, Retry, Workflow, current_job
+
+app = App()
+effects = []
+world = {"repaired": False}
+
+
+async def effect(name: str) -> str:
+    effects.append(name)
+    return name
+
+
+@app.task
+async def echo(text: str) -> str:
+    return text
+
+
+@app.task(retry=Retry(attempts=2, initial=0.01))
+async def broken() -> str:
+    done = await current_job().checkpoint("first", effect, "first")
+    if not world["repaired"]:
+        raise ValueError("broken")
+    return done
+
+
+@app.task(limit=Limit(1, key="tenant"))
+async def stuck(tenant: str) -> str:
+    current_job().progress({"half": True})
+    while not world["repaired"]:
+        await asyncio.sleep(0.05)
+    return tenant
+
+
+@app.task(order_by="account")
+async def post(account: str, n: int) -> None:
+    await effect(f"post-{n}")
+
+
+@app.task(breaker=Breaker("psp", failures=1, reset=86400), retry=Retry(attempts=1))
+async def charge() -> None:
+    raise ConnectionError("down")
+
+
+@app.task(schedule=Cron("0 0 1 1 *"))
+async def yearly() -> None:
+    pass
+
+
+@app.task
+async def undo(text: str) -> None:
+    await effect(f"undo-{text}")
+
+
+def halted_run():
+    flow = Workflow("halted")
+    first = flow.step(echo.bind("booked"), undo=undo)
+    return flow.returns(flow.map(stuck, over=["x", "x", "y"], after=[first]))
