@@ -45,7 +45,8 @@ def parse() -> argparse.Namespace:
         parser.error(f"{options.results} holds no results")
     if options.runs < 1:
         parser.error("--runs must be at least 1")
-    if options.only and not any(options.only in trial for x in options.rows for trial in ROWS[x].trials):
+    options.rows = [name for name in options.rows if any(options.only in x for x in ROWS[name].trials)]
+    if not options.rows:
         parser.error(f"no trial has {options.only!r} in its name")
     return options
 

@@ -18,9 +18,7 @@ def takeover(name: str, make: Make, period: float, rig: Rig) -> Cases:
     """The wait depends on where in a cycle of renewals and checks the kill falls, so kills are spread evenly
     over one `period`. Each has a store of its own. They all wait at once, since waiting costs no CPU.
     """
-    threads = rig.enter_context(
-        ThreadPoolExecutor(KILLS)
-    )  # first in, so it is joined after the processes have ended
+    threads = rig.enter_context(ThreadPoolExecutor(KILLS))  # first, so it is joined after the processes end
     systems = [make(rig.enter_context(Rig(rig.scale))) for _ in range(KILLS)]
     for system in systems:
         system.producer("finished")  # before any worker, so that ours gets a node that will survive
