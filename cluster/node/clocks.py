@@ -28,6 +28,7 @@ class Clocks:
         self._ctx = ctx
         # Each peer's clock minus `loop.time()`, so that a step of our own clock shows at once.
         self._readings: dict[int, float] = {}
+        self._voters: list[int] = []
         self._asked_as = 0
         self._ask: Ping | None = None  # the latest, with when it was sent and where the watch showed it
         self._asked_at, self._ask_revision = -inf, inf
@@ -55,7 +56,7 @@ class Clocks:
 
     def forget(self) -> None:
         """Every node's clock has been moved."""
-        self._readings.clear()
+        self._readings, self._voters = {}, []
         self._ask, self._ask_revision = None, inf
         self._next_ping = 0.0
 
@@ -133,6 +134,10 @@ class Clocks:
 
     def _judge_all(self) -> None:
         """A peer that distrusts its clock does no timed duty, so none may be left to it."""
+        members = self._ctx.catalog.members
+        # One vote a name, or a node that restarts would outvote the others with its unexpired leases.
+        by_name = {m.name: lease for lease, m in members.items() if lease in self._readings}
+        self._voters = [lease for name, lease in by_name.items() if name != self._ctx.config.name]
         self._is_trusted()
         # At half the bound, some node that trusts its clock is sure to come first in its own eyes.
         apart = frozenset(lease for lease in self._readings if abs(self.offset_of(lease)) > CLOCK_SKEW / 2)
@@ -142,7 +147,7 @@ class Clocks:
     def _is_trusted(self) -> bool:
         ctx = self._ctx
         was_skewed = bool(ctx.skew)
-        ctx.skew = skew(map(self.offset_of, self._readings)) if self._readings else 0.0
+        ctx.skew = skew(map(self.offset_of, self._voters)) if self._voters else 0.0
         if bool(ctx.skew) != was_skewed:
             log.warning(self.problem() or "this node's clock agrees with its peers' again")
             self._next_ping = 0.0

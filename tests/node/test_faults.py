@@ -119,3 +119,14 @@ async def test_results_that_together_exceed_the_quota_wait_for_room(world):
     await asyncio.sleep(400)
     assert not refusals
     assert not await world.store.scan(keys.JOB, keys.JOB + "~", 1)
+
+
+@simulated
+async def test_a_node_that_keeps_restarting_with_a_wrong_clock_has_one_vote(world):
+    app, _, _ = sleeper_app(world)
+    right = await world.start(app)
+    for _ in range(3):
+        fast = await world.start(app, name="fast", clock=lambda: world.now() + 3600)
+        await asyncio.sleep(1)
+        await world.kill(fast)
+    assert right.ctx.now() == world.now()
