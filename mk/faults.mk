@@ -1,0 +1,15 @@
+# The long checks of the guarantees. docs/guarantees.md explains them.
+
+SEEDS ?= 10000
+DURATION ?= 600
+
+.PHONY: simulate chaos flood
+
+simulate: $(READY)  ## Check the guarantees in SEEDS simulated clusters; SEED=n replays one with a trace
+	$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
+
+chaos: $(READY)  ## Strike real nodes and etcd with faults for DURATION seconds; WITHOUT=watchdog must fail
+	$(BIN)/python -m tests.chaos --duration $(DURATION) $(if $(SEED),--seed $(SEED)) $(if $(WITHOUT),--without $(WITHOUT))
+
+flood: $(READY)  ## Flood an etcd that has a 64 MB quota
+	$(BIN)/pytest -n 4 -rP --show-capture=stdout tests/chaos/flood.py

@@ -1,0 +1,71 @@
+"""Judges a run by the producers' and the tasks' own logs. It imports nothing of jobcluster and asks no node.
+
+A line is `what id time detail...`. Producers note `send` (with the delay), `accept`, and each `outcome` that
+they are told (with the state, the result and the first backoff). Tasks note `start`, `alive`, and `return`
+or `raise`, each with the fencing token.
+"""
+
+from collections import Counter, defaultdict
+from itertools import pairwise
+from pathlib import Path
+
+_CLOCKS = 0.005  # nodes go by the wall clock, and the logs by the monotonic one
+
+
+def check(folder):
+    """Gives the ids that show each kind of problem, and counts."""
+    jobs = defaultdict(list)
+    for path in Path(folder).glob("*.log"):
+        with path.open() as log:
+            for line in log:
+                if line.endswith("\n"):
+                    what, id, time, *detail = line.split()
+                    jobs[id].append((float(time), what, *detail))
+    problems, counts = defaultdict(list), Counter()
+    for id, lines in jobs.items():
+        for problem in set(_problems_of(sorted(lines), counts)):
+            problems[problem].append(id)
+    return dict(problems), counts
+
+
+def _problems_of(lines, counts):
+    def of(*kinds):
+        return [(time, *detail) for time, what, *detail in lines if what in kinds]
+
+    starts = [(time, int(token)) for time, token in of("start")]
+    last_seen = {int(token): time for time, token in of("start", "alive", "return", "raise")}
+    outcomes = of("outcome")
+    counts.update(jobs=bool(of("accept")), attempts=len(starts), outcomes=len(outcomes))
+    counts["jobs that ran again"] += len(starts) > 1
+
+    for (_, earlier), (time, later) in pairwise(starts):
+        if later <= earlier:
+            yield "fencing tokens that do not rise"
+        elif last_seen[earlier] > time:
+            yield "overlapping attempts"
+    if starts and not of("send"):
+        yield "never enqueued"
+    elif starts and starts[0][0] < sum(map(float, of("send")[0])) - _CLOCKS:
+        yield "started early"
+
+    if of("accept") and (not outcomes or any(state == "missing" for _, state, *_ in outcomes)):
+        yield "lost"
+    elif len({tuple(told) for _, *told in outcomes}) > 1:
+        yield "two outcomes"
+    elif outcomes:
+        told_at, state, result, backoff = outcomes[0]
+        counts[state] += 1
+        if any(time > told_at for time in last_seen.values()):
+            yield "ran after its outcome"
+        if state == "succeeded":
+            if (
+                not starts
+                or int(result) != starts[-1][1]
+                or result not in (token for _, token in of("return"))
+            ):
+                yield "an outcome that is not its last attempt's"
+        elif state != "died-too-often":
+            yield "failed for no reason"
+        for raised, _ in of("raise") if float(backoff) else ():
+            if any(raised < time < raised + float(backoff) - _CLOCKS for time, _ in starts):
+                yield "started early"

@@ -1,0 +1,85 @@
+"""Enqueues at a steady rate, and logs what it sent and was told."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+
+from cluster import Client, ClusterFull, NotFound, Unavailable
+from tests.chaos.app import BACKOFF, work
+
+_BATCH = 50
+_MOST_OPEN = 200  # batches without their outcomes
+
+
+class Producer:
+    def __init__(self, addresses, log, rng, rate, longest):
+        self.sent = self.settled = 0
+        self._addresses, self._log, self._rng = addresses, log, rng
+        self._rate, self._longest = rate, longest
+
+    async def run(self, is_over):
+        """Makes up for stalls. Returns once every job has its outcome."""
+        async with AsyncExitStack() as stack, asyncio.TaskGroup() as batches:
+            turns = [self._addresses[n:] + self._addresses[:n] for n in range(len(self._addresses))]
+            clients = [await stack.enter_async_context(Client(turn, timeout=10)) for turn in turns]
+            began = time.monotonic()
+            while not is_over():
+                is_due = self.sent < (time.monotonic() - began) * self._rate
+                if is_due and self.sent - self.settled < _MOST_OPEN * _BATCH:
+                    ids = [f"job-{self.sent + n}" for n in range(_BATCH)]
+                    self.sent += _BATCH
+                    batches.create_task(self._see_through(self._rng.choice(clients), ids))
+                await asyncio.sleep(0.01)
+
+    async def ask_again(self):
+        """Lists every finished job: each outcome must be what it was."""
+        missing, page = {f"job-{n}" for n in range(self.sent)}, ""
+        async with Client(self._addresses) as client:
+            while True:
+                found = await _insist(
+                    lambda page=page: client.list_jobs(queue="default", limit=1000, page=page)
+                )
+                for info in found.jobs:
+                    missing.discard(info.id)
+                    self._note_outcome(info)
+                if not (page := found.next_page):
+                    break
+        for id in missing:
+            self._note("outcome", id, "missing")
+
+    async def _see_through(self, client, ids):
+        calls = list(map(self._call, ids))
+        await _insist(lambda: client.enqueue_many(calls))
+        for id in ids:
+            self._note("accept", id)
+        await asyncio.gather(*(self._wait(client, id) for id in ids))
+
+    def _call(self, id):
+        rng = self._rng
+        seconds = rng.uniform(0, self._longest) if rng.random() < 10 / self._rate else 0
+        delay = round(rng.uniform(0.5, 5), 3) if rng.random() < 0.05 else 0
+        self._note("send", id, delay)
+        return work.bind(seconds, flaky=rng.random() < 0.02).options(id=id, delay=delay)
+
+    async def _wait(self, client, id):
+        try:
+            self._note_outcome(await _insist(lambda: client.wait(id, "default")))
+        except NotFound:
+            self._note("outcome", id, "missing")
+        self.settled += 1
+
+    def _note_outcome(self, info):
+        state = "died-too-often" if info.state == "failed" and info.error.type == "Lost" else info.state
+        backed_off = any(past.outcome == "error" for past in info.history)
+        self._note("outcome", info.id, state, info.result, BACKOFF if backed_off else 0)
+
+    def _note(self, what, id, *detail):
+        print(what, id, f"{time.monotonic():.6f}", *detail, file=self._log)
+
+
+async def _insist(request):
+    while True:
+        try:
+            return await request()
+        except (Unavailable, ClusterFull):
+            await asyncio.sleep(0.5)

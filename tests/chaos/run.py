@@ -1,0 +1,97 @@
+"""One chaos run: a cluster under load while faults strike its nodes and, independently, its etcd."""
+
+import asyncio
+import random
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from tests.chaos.checker import check
+from tests.chaos.faults import Faults
+from tests.chaos.producer import Producer
+from tests.chaos.proxy import Proxy
+from tests.support.etcd import Etcd
+from tests.support.nodes import Nodes
+
+_PATIENCE = 300  # for the jobs to finish once the faults have ended
+_BUGS = ("duty failed", "never retrieved", "\nTraceback")
+
+
+@dataclass
+class Plan:
+    """A run goes on until it has had its seconds, its faults and its jobs."""
+
+    seconds: float
+    faults: int
+    jobs: int
+    seed: int = 0
+    nodes: int = 5
+    members: int = 3
+    ttl: int = 5
+    rate: int = 400
+    without: str = ""  # guards to take out of the nodes
+    only: str = ""  # one kind of fault
+
+
+async def run(plan, folder, say=lambda text: None):
+    """Gives the problems, the counts and the faults."""
+    logs = folder / "logs"
+    logs.mkdir()
+    with ExitStack() as stack:
+        etcd = stack.enter_context(Etcd(folder / "etcd", plan.members, flags=["--snapshot-count=5000"]))
+        proxies = await _start_nodes(plan, etcd, folder, stack)
+        log = stack.enter_context((logs / "producer.log").open("w"))
+        addresses = [node.address for node in proxies]
+        producer = Producer(addresses, log, random.Random(plan.seed), plan.rate, 2 * plan.ttl)
+        faults, struck = Faults(etcd, proxies, random.Random(plan.seed), plan.ttl), Counter()
+        began = time.monotonic()
+
+        def is_over():
+            has_enough = struck.total() >= plan.faults and producer.sent >= plan.jobs
+            return has_enough and time.monotonic() - began >= plan.seconds
+
+        async def strike(kinds, pause):
+            rng, names = random.Random(plan.seed), [name for name in kinds if plan.only in ("", name)]
+            while names:
+                for name in rng.sample(names, len(names)):
+                    await asyncio.sleep(rng.uniform(0.5, 1.5) * pause)
+                    if is_over():
+                        return
+                    say(f"{time.monotonic() - began:4.0f} s {producer.settled:9,} jobs finished   {name}")
+                    await kinds[name]()
+                    struck[name] += 1
+
+        with suppress(TimeoutError):  # the checker then finds jobs without an outcome
+            async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
+                group.create_task(producer.run(is_over))
+                lanes = [strike(faults.of_nodes, 2), strike(faults.of_etcd, 12)]
+                await asyncio.wait(map(group.create_task, lanes))
+                deadline.reschedule(asyncio.get_running_loop().time() + _PATIENCE)
+        say(f"{time.monotonic() - began:4.0f} s {producer.settled:9,} jobs finished   asking for all again")
+        await asyncio.wait_for(producer.ask_again(), _PATIENCE)
+        sick = [node.name for node in proxies if await asyncio.to_thread(_is_sick, node)]
+    problems, counts = check(logs)
+    return problems | ({"nodes that crashed or logged a bug": sick} if sick else {}), counts, struck
+
+
+async def _start_nodes(plan, etcd, folder, stack):
+    options = {"lease_ttl": f"{plan.ttl}s", "grace": "2s", "processes": 1, "etcd_wait": "60s"}
+    if plan.without:
+        options["program"] = [sys.executable, "-m", "tests.chaos.weakened", plan.without]
+    environment = {"CHAOS_LOGS": folder / "logs"}
+    nodes = stack.enter_context(Nodes("", "tests.chaos.app:app", folder, env=environment, **options))
+    proxies = {}
+    for _ in range(plan.nodes):
+        proxy = Proxy()
+        stack.callback(proxy.close)
+        await proxy.listen(member.port for member in etcd.members)
+        proxies[nodes.spawn(etcd=",".join(proxy.endpoints))] = proxy
+    for node in proxies:
+        await asyncio.to_thread(node.wait_ready)
+    return proxies
+
+
+def _is_sick(node):
+    return node.get("/healthz")[0] != 200 or any(bug in node.output() for bug in _BUGS)

@@ -1,0 +1,45 @@
+import pytest
+
+from tests.chaos.checker import check
+from tests.chaos.run import Plan, run
+
+GOOD = """\
+send a 1.0 2
+accept a 1.1
+start a 3.0 7
+raise a 3.1 7
+start a 4.2 9
+alive a 4.3 9
+start a 5.0 12
+return a 5.1 12
+outcome a 5.2 succeeded 12 1.0
+outcome a 9.0 succeeded 12 1.0
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "problem"),
+    [
+        ("", "", None),
+        ("outcome", "#", "lost"),
+        ("9.0 succeeded 12 1.0", "9.0 missing", "lost"),
+        ("9.0 succeeded 12", "9.0 succeeded 9", "two outcomes"),
+        ("succeeded 12", "succeeded 9", "an outcome that is not its last attempt's"),
+        ("succeeded 12", "failed None", "failed for no reason"),
+        ("alive a 4.3", "alive a 5.05", "overlapping attempts"),
+        (" 9\n", " 13\n", "fencing tokens that do not rise"),
+        ("start a 3.0", "start a 2.9", "started early"),
+        ("start a 4.2", "start a 4.0", "started early"),
+        ("return a 5.1", "return a 6.0", "ran after its outcome"),
+    ],
+)
+def test_the_checker_names_what_is_wrong_in_the_logs(tmp_path, old, new, problem):
+    (tmp_path / "all.log").write_text(GOOD.replace(old, new))
+    assert check(tmp_path)[0] == ({problem: ["a"]} if problem else {})
+
+
+async def test_the_checker_notices_real_nodes_without_their_watchdog_and_delays(tmp_path):
+    small = {"nodes": 2, "members": 1, "ttl": 2, "rate": 50}
+    plan = Plan(0, 3, 0, only="SIGSTOP of a node", without="watchdog,delays", **small)
+    problems, _, _ = await run(plan, tmp_path)
+    assert {"overlapping attempts", "started early"} <= problems.keys()

@@ -1,0 +1,266 @@
+"""Replays a journal and checks G1 to G6. It reads records as plain JSON, and shares no rule with the node."""
+
+import json
+from collections import Counter, defaultdict
+from types import SimpleNamespace
+from urllib.parse import unquote
+
+from tests.simulation import tasks
+from tests.simulation.flows import Runs
+from tests.simulation.rules import Rules
+
+_LOSS_BUDGET = 5
+_RESEND_WINDOW = 60
+_ROUNDING = 1e-3
+
+
+def check(journal):
+    """Gives what is wrong, and how many jobs and attempts there were."""
+    checker = Checker(journal[0].scenario)
+    for entry in journal:
+        checker.now = entry.time
+        if handle := getattr(checker, f"on_{entry.kind}", None):
+            handle(entry)
+    checker.finish()
+    return checker.problems, checker.counts
+
+
+class Checker:
+    """A job is named by its queue and id. A life is one stay of a record in the store, unfinished or kept."""
+
+    def __init__(self, scenario):
+        self.scenario, self.slack = scenario, scenario.skew + _ROUNDING
+        self.problems, self.counts = [], Counter()
+        self.now = 0.0
+        self.live, self.kept, self.nodes, self.gates = {}, {}, {}, {}
+        self.lives = {}  # the latest of each job
+        self.running = {}
+        self._requests, self._born, self._unsure = {}, Counter(), set()
+        self._holders = defaultdict(set)  # every request that an id has stood for
+        self._orders = set()
+        self._answers = defaultdict(set)
+        self._rules, self._runs = Rules(self), Runs(self)
+
+    def expect(self, holds, text, job=""):
+        if not holds:
+            self.problems.append(f"{text}: {job} at {self.now % 86400:.4f}")
+
+    def was_ordered(self, action, job):
+        return (action, *job) in self._orders or (action, job[0], None) in self._orders
+
+    def on_request(self, entry):
+        self._requests[entry.name] = entry
+
+    def on_order(self, entry):
+        self._orders.add((entry.action, entry.queue, entry.id))
+
+    def on_unsure(self, entry):
+        self._unsure.add(entry.name)
+
+    def on_accepted(self, entry):
+        request = self._requests[entry.name].job
+        job = request.queue, request.id or request.token
+        if entry.duplicate:
+            self.expect(self._holders[job] - {entry.name}, "G5: called a duplicate of nothing", job)
+        else:
+            self.expect(entry.name in self._holders[job], "G1: acknowledged but not stored", job)
+
+    def on_refused(self, entry):
+        self.counts["refusals"] += 1
+        self.expect(
+            entry.name in self._unsure or not self._born[entry.name], "G8: refused but stored", entry.name
+        )
+
+    def on_spawned(self, entry):
+        self.expect(self._holders[entry.queue, entry.id], "G1: acknowledged but not stored", entry.id)
+
+    def on_answer(self, entry):
+        job = entry.queue, entry.id
+        self.expect((entry.state, entry.token) in self._answers[job], "G2: told of another outcome", job)
+
+    def on_crash(self, entry):
+        self._rules.crashed(entry.node)
+
+    def on_step(self, entry):
+        job = entry.queue, entry.id
+        self.expect(entry.number not in self.lives[job].steps, "checkpoint: a recorded step ran again", job)
+
+    def on_recorded(self, entry):
+        self.lives[entry.queue, entry.id].steps.add(entry.number)
+
+    def on_start(self, entry):
+        job = entry.queue, entry.id
+        record, life = self.live.get(job, {}), self.lives[job]
+        self.counts["attempts"] += 1
+        self.expect(job not in self.running, "G3: two attempts at once", job)
+        self.expect(entry.token > life.token, "G3: the fencing token did not rise", job)
+        self.expect(self.nodes.get(record.get("owner")) == entry.node, "G3: started without a claim", job)
+        self.expect(self.now >= life.not_before - self.slack, "G6: started early", job)
+        if request := life.request:
+            sent = json.loads(request.job.payload)
+            is_own = (entry.name, entry.pad) == (sent["name"], len(sent["pad"]))
+            self.expect(is_own, "G5: ran with another job's payload", job)
+        life.token, life.last = entry.token, None
+        self.running[job] = record
+        self._rules.started(job, record, entry)
+        self._runs.started(job, entry)
+
+    def on_end(self, entry):
+        job = entry.queue, entry.id
+        self.running.pop(job, None)
+        self.lives[job].last = entry
+
+    def on_commit(self, entry):
+        jobs, outcomes = defaultdict(dict), {}
+        for item in entry.items:
+            side, kind, *rest = item.key.split("/")
+            if kind == "job":
+                jobs[tuple(map(unquote, rest))][side] = _read(item)
+            elif kind == "node":
+                self._node_changed(int(rest[0], 16), _read(item))
+            elif (side, kind) == ("live", "ledger") and item.value:
+                for batch in _read(item).get("batches", ()):
+                    outcomes |= {(batch["queue"], id): batch for id in batch["ids"]}
+        for job, written in jobs.items():
+            before, kept_before = self.live.get(job), self.kept.get(job)
+            for side, table in (("live", self.live), ("kept", self.kept)):
+                if side in written:
+                    _put(table, job, written[side])
+            self._job_changed(job, before, kept_before, outcomes.pop(job, None), entry)
+        self.expect(not outcomes, "G2: an outcome without a job", list(outcomes))
+        for item in entry.items:  # last: claims are judged by the gates as they were
+            if item.key.startswith("live/gate/"):
+                _put(self.gates, tuple(map(unquote, item.key.split("/")[2:])), _read(item))
+
+    def finish(self):
+        self._rules.finish()
+
+    def _node_changed(self, lease, member):
+        _put(self.nodes, lease, member and member["name"])
+        for job, record in self.running.items():
+            self.expect(member or record.get("owner") != lease, "G3: an attempt outlived its lease", job)
+
+    def _job_changed(self, job, before, kept_before, outcome, commit):
+        after, kept = self.live.get(job), self.kept.get(job)
+        self.expect(not (after and kept), "G5: both unfinished and finished", job)
+        if job in self.running:
+            self.expect(
+                _claim(after) == _claim(self.running[job]), "G3: a running attempt lost its claim", job
+            )
+        if kept_before:
+            self._left_keeping(job, kept_before, after, kept)
+        if before and not after:
+            self._ended(job, before, outcome, kept)
+        elif outcome:
+            self.expect(False, "G2: a second outcome", job)
+        elif after and _uid(after) != _uid(before or kept_before or {}):
+            self._began(job, before, after, commit)
+        elif after and before:
+            self._went_on(job, before, after)
+        if after and not before:
+            self.lives[job].place = commit.revision
+        if after and after.get("owner") and _claim(after) != _claim(before):
+            self._rules.claimed(job, after)
+
+    def _began(self, job, replaced, record, commit):
+        name, previous = _uid(record), self.lives.get(job)
+        request = None if record.get("run") else self._requests.get(name)
+        self.counts["jobs"] += 1
+        if replaced:
+            may = request and request.job.replace and not replaced.get("attempt")
+            self.expect(may, "G5: an unfinished job was overwritten", job)
+        # A resend finds no trace of a job that was removed meanwhile, and makes it again.
+        self.expect(not self._born[name] or name in self._unsure or not request, "G2: enqueued twice", job)
+        self._born[name] += 1
+        self._holders[job].add(name)
+        delay = request.job.delay if request else 0
+        self.lives[job] = SimpleNamespace(
+            request=request,
+            not_before=request.time + delay if delay else 0,
+            token=previous.token if previous else 0,
+            place=previous.place if replaced else commit.revision,
+            last=None,
+            steps=set(),
+            errors=0,
+        )
+        self._rules.created(job, record)
+        self._runs.created(job, record)
+
+    def _went_on(self, job, before, after):
+        life = self.lives[job]
+        if after["task"] != before["task"]:
+            life.errors = 0
+        elif after.get("errors", 0) > before.get("errors", 0):
+            self.expect(
+                not life.last or life.last.how != "returned", "G2: a success was counted an error", job
+            )
+            life.errors += 1
+            if life.request and life.last:
+                self.expect(life.errors < tasks.ATTEMPTS, "retries: more than the budget", job)
+                wait = tasks.RETRY_AFTER if life.last.how == "RetryAfter" else tasks.BACKOFF
+                life.not_before = life.last.time + wait
+        elif before.get("due") and not after.get("due") and self.was_ordered("run_now", job):
+            life.not_before = 0
+        if before.get("owner") in self.nodes and after.get("owner") not in (None, before["owner"]):
+            self.expect(False, "G2: a live owner was replaced", job)
+
+    def _ended(self, job, record, outcome, kept):
+        life = self.lives[job]
+        if not outcome:
+            self.expect(self.was_ordered("delete", job), "G1: vanished", job)
+            return
+        state, reason = outcome["state"], outcome["reason"]
+        self.counts[state] += 1
+        self.expect(bool(kept) == bool(outcome["keep"]), "G5: not kept as promised", job)
+        self._answers[job].add((state, life.token if state == "succeeded" and life.request else None))
+        self._rules.ended(job, record, state)
+        self._runs.ended(job, record, outcome)
+        if record.get("run"):
+            return
+        if state == "succeeded":
+            self.expect(life.last and life.last.how == "returned", "G2: a success that did not happen", job)
+            if life.request and kept and kept.get("result"):
+                self.expect(
+                    json.loads(kept["result"])[0] == life.token, "G2: an earlier attempt's result", job
+                )
+        elif state == "cancelled":
+            expired = record.get("expires") and self.now >= record["expires"] - self.slack
+            asked = self.was_ordered("cancel", job) or record.get("parent")
+            self.expect(expired or asked, "G1: cancelled by nobody", job)
+        elif life.request:
+            spent = life.errors + 1 >= tasks.ATTEMPTS or record.get("losses", 0) + 1 >= _LOSS_BUDGET
+            gave_up = life.last and life.last.how == "Unrecoverable"
+            self.expect(spent or gave_up or "breaker" in reason, f"G1: failed too soon ({reason})", job)
+
+    def _left_keeping(self, job, record, after, kept):
+        self.expect(not kept, "G2: an outcome was overwritten", job)
+        if after and _uid(after) == _uid(record):
+            asked = self.was_ordered("retry", job) or record.get("parent")
+            self.expect(asked and record["state"] != "succeeded", "G2: a finished job came back", job)
+            life = self.lives[job]
+            life.errors = life.not_before = 0
+            life.steps = life.steps if after.get("attempt") else set()
+            return
+        age = self.now - record["finished"] + self.slack
+        evicted = record.get("evictable") and age >= _RESEND_WINDOW
+        may = age >= record["keep"] or evicted or self.was_ordered("delete", job) or record.get("parent")
+        self.expect(may, "G5: removed before its retention ended", job)
+
+
+def _read(item):
+    return json.loads(item.value) if item.value else None
+
+
+def _put(table, key, value):
+    if value is None:
+        table.pop(key, None)
+    else:
+        table[key] = value
+
+
+def _uid(record):
+    return record.get("token") or record.get("id")
+
+
+def _claim(record):
+    return record and (record.get("owner"), record.get("attempt"), record.get("started"))

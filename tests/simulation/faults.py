@@ -1,0 +1,80 @@
+"""What goes wrong, one fault after another. They overlap."""
+
+import asyncio
+
+from tests.simulation.network import at_once
+
+
+async def inject(world):
+    rng, scenario = world.rng, world.scenario
+    while True:
+        await asyncio.sleep(rng.expovariate(1 / scenario.fault_gap))
+        victims = [one for one in world.machines if scenario.kind != "wrong clock" or one.offset]
+        if victims:
+            name, machine = rng.choice(scenario.faults), rng.choice(victims)
+            seconds = rng.uniform(0, rng.choice([0.5, 2]) * scenario.config["lease_ttl"])
+            world.faults[name] += 1
+            world.journal.note("fault", name=name, node=machine.name, seconds=seconds)
+            world.spawn(_FAULTS[name](world, machine, seconds))
+
+
+async def _crash(world, machine, seconds):
+    if not machine.link.dead:
+        machine.crash()
+
+
+async def _stop(world, machine, seconds):
+    machine.stop()
+
+
+async def _crash_executor(world, machine, seconds):
+    if executors := machine.launcher.local.executors:
+        world.rng.choice(executors).kill()
+
+
+async def _freeze(world, machine, seconds):
+    machine.process.frozen = True
+    await asyncio.sleep(seconds)
+    machine.thaw()
+
+
+def _spoil_link(until):
+    async def spoil(world, machine, seconds):
+        setattr(machine.link, until, world.loop.time() + seconds)
+
+    return spoil
+
+
+async def _outage(world, machine, seconds):
+    """No lease expires while etcd has no leader."""
+    world.outage_until = world.loop.time() + seconds
+    while world.loop.time() < world.outage_until:
+        world.store.restart_leases()
+        await asyncio.sleep(0.5)
+
+
+async def _compact(world, machine, seconds):
+    at_once(world.store.compact(at_once(world.store.usage()).revision))
+
+
+async def _fill(world, machine, seconds):
+    """Another application fills the store, and an operator repairs it."""
+    store, quota = world.store, world.scenario.quota
+    store.quota = 1
+    await asyncio.sleep(seconds)
+    store.quota = quota
+
+
+_FAULTS = {
+    "crash": _crash,
+    "stop": _stop,
+    "executor crash": _crash_executor,
+    "freeze": _freeze,
+    "partition": _spoil_link("cut_until"),
+    "lost answers": _spoil_link("deaf_until"),
+    "lossy link": _spoil_link("lossy_until"),
+    "late watch": _spoil_link("watch_late_until"),
+    "outage": _outage,
+    "compaction": _compact,
+    "full store": _fill,
+}

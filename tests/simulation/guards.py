@@ -1,0 +1,48 @@
+"""Takes guards out of the node, to show that the checkers notice. The product has no such switch."""
+
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from cluster.core import gates, keys, writes
+from cluster.executor.local import LocalLauncher
+from cluster.executor.process import ProcessLauncher
+from cluster.node.backlog import Backlog
+from cluster.node.lines import Line
+from cluster.node.space import Space
+from cluster.node.writer import Writer
+from cluster.store.committer import Committer
+from cluster.store.memory import MemoryStore
+
+
+def _wrap(owner, name, wrapper):
+    original = getattr(owner, name)
+    return patch.object(owner, name, lambda *args: wrapper(original, *args))
+
+
+def _unguarded(prefix):
+    def submit(original, committer, change):
+        guards = [guard for guard in change.guards if not guard[0].startswith(prefix)]
+        return original(committer, replace(change, guards=guards))
+
+    return _wrap(Committer, "submit", submit)
+
+
+async def _assume_committed(original, writer, planned):
+    return [verdict if isinstance(verdict, int) else 1 for verdict in await original(writer, planned)]
+
+
+GUARDS = {
+    "watchdog": [patch.object(kind, "fence", lambda *_: None) for kind in (LocalLauncher, ProcessLauncher)],
+    "compare-and-swap": [_unguarded(keys.JOB)],
+    "finished-ids": [_unguarded(keys.KEPT_JOB)],
+    "acknowledgement": [_wrap(Writer, "commit", _assume_committed)],
+    "delays": [_wrap(Backlog, "advance", lambda original, backlog, now: original(backlog, now + 3))],
+    "short-lease": [_wrap(MemoryStore, "grant", lambda original, store, ttl: original(store, ttl + 3))],
+    "gate-swap": [patch.object(gates, "is_swapped", lambda *_: False)],
+    "order": [
+        patch.object(Line, "first", lambda line: max(line.positions, key=line.positions.get, default=None))
+    ],
+    "blob-removal": [_wrap(writes, "remove_kept", lambda original, *args: original(*args[:3], False))],
+    "admission": [patch.object(Space, "admit", lambda *_: "")],
+}

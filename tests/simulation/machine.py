@@ -1,0 +1,111 @@
+"""One node with its clock, its link and its executors, from its start to its end."""
+
+import asyncio
+import random
+from contextvars import Context
+
+from cluster.core.errors import Unavailable
+from cluster.executor.local import LocalLauncher
+from cluster.node.config import NodeConfig
+from cluster.node.node import Node
+from tests.simulation import tasks
+from tests.simulation.loop import Process
+from tests.simulation.network import Link
+
+
+class Machine:
+    def __init__(self, world, name, offset, **config):
+        self.name, self.offset = name, offset
+        self.stopping = False
+        self.process, self.link = Process(world.loop), Link(world)
+        self.launcher = _Launcher(world, self.process)
+        self._world = world
+        config = NodeConfig(name=name, **config)
+        rng = random.Random(world.rng.getrandbits(64))
+        context = self.process.context()
+        self.node = context.run(Node, config, self.link, self.launcher, self._clock, rng)
+        self.life = world.loop.create_task(self.node.run(), context=context)
+        self.life.add_done_callback(self._ended, context=Context())
+        self._calls = {}
+        world.journal.note("boot", node=name, offset=offset)
+
+    async def call(self, work):
+        """Runs `work(service)` inside the node's process, as a request from a client would."""
+        task = self._world.loop.create_task(work(self.node.service), context=self.process.context())
+        self._calls[task] = None
+        task.add_done_callback(self._call_ended, context=Context())
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise Unavailable("the node has gone")
+        return task.result()
+
+    def crash(self):
+        self._world.journal.note("crash", node=self.name)
+        self.link.dead = self.stopping = True
+        self.launcher.local.kill_all()
+        self.life.cancel()
+        self.thaw()
+
+    def stop(self):
+        self.stopping = True
+        self._world.loop.call_soon(self.node.stop, context=self.process.context())
+
+    def thaw(self):
+        self.process.thaw(self._world.rng)
+
+    def _clock(self):
+        return self._world.now() + self.offset
+
+    def _call_ended(self, task):
+        del self._calls[task]
+        return task.cancelled() or task.exception()
+
+    def _ended(self, life):
+        self._world.machines.remove(self)
+        self._world.journal.note("exit", node=self.name)
+        self.link.dead = True
+        for task in self._calls:
+            task.cancel()
+        if not life.cancelled() and life.exception():
+            self._world.complain(f"{self.name} crashed", life.exception())
+
+
+class _Launcher:
+    """Executors and the watchdog are processes of their own: they go on while the node is frozen."""
+
+    def __init__(self, world, node_process):
+        self.local = LocalLauncher(tasks.app)
+        self._world, self._node_process = world, node_process
+
+    async def launch(self, solo, on_frames, on_exit):
+        await asyncio.sleep(self._world.rng.uniform(0, 0.2))
+        executor, context = _Executor(), Context()
+        context.run(tasks.surroundings.set, (self._world.journal, executor))
+        launch = self.local.launch(solo, self._in_node(on_frames), self._in_node(on_exit))
+        executor.local = await self._world.loop.create_task(launch, context=context)
+        executor.tasks = executor.local.tasks
+        return executor
+
+    def fence(self, deadline):
+        Context().run(self.local.fence, deadline)
+
+    async def close(self):
+        await self.local.close()
+
+    def _in_node(self, callback):
+        context = self._node_process.context()
+        return lambda news: self._world.loop.call_soon(callback, news, context=context)
+
+
+class _Executor:
+    def send(self, frames):
+        Context().run(self.local.send, frames)
+
+    def kill(self):
+        Context().run(self.local.kill)
+
+    def memory(self):
+        return 0

@@ -1,0 +1,62 @@
+import random
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from tests.simulation.guards import GUARDS
+from tests.simulation.run import simulate
+from tests.simulation.scenario import choose
+from tests.support.nodes import ROOT, clean_environment
+
+
+@pytest.mark.parametrize("first", range(0, 200, 10))
+def test_the_guarantees_hold(first):
+    for seed in range(first, first + 10):
+        run = simulate(seed)
+        assert not run.problems, f"replay it with: make simulate SEED={seed}"
+        assert run.counts["succeeded"]
+
+
+def seeds_where(wanted, count):
+    return [seed for seed in range(2000) if wanted(choose(random.Random(seed)))][:count]
+
+
+def test_a_seed_replays_exactly_in_another_process_with_other_hashes():
+    seeds = seeds_where(lambda s: len(s.offsets) > 2 and len(s.tasks) > 6 and s.workflows, 3)
+    digests = [simulate(seed).journal.digest() for seed in seeds]
+    assert len(set(digests)) == 3
+    code = "from tests.simulation.run import simulate\n"
+    code += f"for seed in {seeds[::-1]}: print(simulate(seed).journal.digest())"
+    for hashes in (1, 2):
+        environment = clean_environment(PYTHONHASHSEED=hashes)
+        printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment, text=True)
+        assert printed.split() == digests[::-1]
+
+
+@pytest.mark.parametrize(
+    ("guard", "complaint", "wanted"),
+    [
+        ("acknowledgement", "G1: acknowledged but not stored", lambda s: s.loss > 0.02),
+        ("compare-and-swap", "G2:", lambda s: s.loss > 0.02 and len(s.offsets) > 2),
+        (
+            "watchdog",
+            "G3:",
+            lambda s: "freeze" in s.faults and len(s.faults) < 3 and s.config["lease_ttl"] == 2,
+        ),
+        ("short-lease", "G4:", lambda s: s.kind == "takeover"),
+        ("finished-ids", "G5:", lambda s: True),
+        ("delays", "G6:", lambda s: not s.skew),
+        ("admission", "G8:", lambda s: s.kind == "flood" and s.seconds > 15),
+        ("gate-swap", "gates:", lambda s: s.tasks == ["rated"]),
+        ("order", "order:", lambda s: s.tasks == ["ordered"]),
+        ("blob-removal", "leak:", lambda s: True),
+    ],
+)
+def test_the_checker_notices_a_missing_guard(guard, complaint, wanted):
+    with ExitStack() as stack:
+        for patch in GUARDS[guard]:
+            stack.enter_context(patch)
+        problems = (problem for seed in seeds_where(wanted, 20) for problem in simulate(seed).problems)
+        assert any(problem.startswith(complaint) for problem in problems)

@@ -1,0 +1,162 @@
+"""Producers and an operator. Like real clients, they turn to another node when one does not answer."""
+
+import asyncio
+import json
+from contextlib import suppress
+from functools import partial
+from itertools import count
+
+from cluster.core.errors import ClusterError, ClusterFull, NotFound, Unavailable, WrongState
+from cluster.core.graph import NewRun
+from cluster.core.limits import RESEND_WINDOW
+from cluster.core.policy import Options, RatePolicy
+from cluster.core.requests import JobFilter, NewJob, QueueUpdate
+from tests.simulation import flows
+
+QUEUES = ("default", "other/é")
+_ACTS = ("fail", "fail", "fail", "later", "give up", "hang", "resist", "crash")
+_PATIENCE = 8.0
+
+
+class Workload:
+    def __init__(self, world):
+        self._world, self._rng, self._scenario = world, world.rng, world.scenario
+        self._names = (f"j{number}" for number in count(1))
+        self._trouble = self._rng.choice([0, 0.2, 0.6])
+        self.known = []  # queues and ids
+
+    async def produce(self):
+        while True:
+            await asyncio.sleep(self._rng.expovariate(1.2))
+            if self._scenario.workflows and self._rng.random() < 0.3:
+                self._world.spawn(self.enqueue([self._run()]))
+            else:
+                self._world.spawn(self.enqueue([self._job() for _ in range(self._rng.choice([1, 1, 3, 8]))]))
+
+    async def operate(self):
+        while True:
+            await asyncio.sleep(self._rng.expovariate(1.5))
+            if self.known:
+                self._world.spawn(self._order(self._rng.choice(self._scenario.orders)))
+
+    async def enqueue(self, jobs):
+        """Resends what has no verdict, with the same tokens."""
+        world = self._world
+        give_up = world.loop.time() + RESEND_WINDOW - _PATIENCE
+        for job in jobs:
+            world.journal.note("request", name=job.token, job=job)
+            self.known.append((job.queue, job.id or job.token))
+        while jobs and world.loop.time() < give_up:
+            sent, jobs = jobs, []
+            try:
+                verdicts = await self.ask(partial(_send, sent))
+            except (Unavailable, ClusterFull) as error:
+                verdicts = [error] * len(sent)
+            for job, verdict in zip(sent, verdicts, strict=True):
+                if isinstance(verdict, Unavailable):
+                    world.journal.note("unsure", name=job.token)
+                    jobs.append(job)
+                elif isinstance(verdict, ClusterFull):
+                    world.journal.note("refused", name=job.token, why=str(verdict))
+                elif isinstance(verdict, ClusterError):
+                    raise verdict
+                else:
+                    world.journal.note("accepted", name=job.token, duplicate=verdict.duplicate)
+                    if self._rng.random() < 0.2:
+                        world.spawn(self._wait(verdict.queue, verdict.id), world.waits)
+            await asyncio.sleep(0.3)
+
+    async def ask(self, work, patience=_PATIENCE):
+        if not self._world.machines:
+            raise Unavailable("no node is up")
+        try:
+            async with asyncio.timeout(patience):
+                return await self._rng.choice(self._world.machines).call(work)
+        except TimeoutError:
+            raise Unavailable("no answer in time") from None
+
+    def _run(self):
+        name, keep = next(self._names), self._rng.choice([None, None, 0, 5])
+        options = Options(keep_success=keep, keep_failure=keep)
+        return NewRun(flows.graph(name, self._rng), "workflows", token=name, options=options)
+
+    def _job(self):
+        rng, name, flood = self._rng, next(self._names), self._scenario.kind == "flood"
+
+        def seldom(value, default=None, chance=0.15):
+            return value if rng.random() < chance else default
+
+        task, id = rng.choice(self._scenario.tasks), seldom(f"id/{rng.randrange(5)}", "", 0.25)
+        script = seldom([rng.choice(_ACTS) for _ in range(rng.randint(1, 3))], [], self._trouble)
+        arguments = {
+            "name": name,
+            "script": seldom(["crash"] * 9, script, self._trouble / 20),
+            "seconds": rng.choice([0, 0.05, 0.5, 3]),
+            "key": id or rng.choice("ab"),
+            "pad": "p" * (rng.choice([0, 100_000]) if flood else seldom(3000, 0)),
+            "answer": rng.choice([0, 100_000]) if flood else seldom(3000, 0),
+        }
+        keep = rng.choice([0, 0.5, 5])
+        options = Options(
+            priority=seldom(rng.randint(-1, 1)),
+            keep_success=seldom(keep, chance=0.9 if flood and id else 0.3),
+            keep_failure=seldom(keep, chance=1 if flood else 0.2),
+            expires=seldom(rng.uniform(0.1, 5), chance=0.05),
+        )
+        delay, replaces = seldom(rng.uniform(0, 10), 0.0, 0.25), bool(id) and rng.random() < 0.4
+        queue = seldom(QUEUES[1], QUEUES[0], 0.3)
+        return NewJob(task, json.dumps(arguments), queue, id, name, delay, replace=replaces, options=options)
+
+    async def _wait(self, queue, id):
+        while True:
+            try:
+                info = await self.ask(lambda service: service.wait(queue, id), patience=None)
+            except NotFound:
+                return
+            except Unavailable:
+                await asyncio.sleep(1)
+            else:
+                token = json.loads(info.result)[0] if info.result and not info.is_run else None
+                self._world.journal.note("answer", queue=queue, id=id, state=info.state, token=token)
+                return
+
+    async def _order(self, order):
+        rng, journal = self._rng, self._world.journal
+        queue, id = rng.choice(self.known[-rng.choice([5, 30]) :])
+        fresh, undo = rng.random() < 0.5, None
+        if order in ("cancel", "retry", "delete", "run_now"):
+            journal.note("order", action=order, queue=queue, id=id)
+            call = ("act", order, queue, id, fresh)
+        elif order == "bulk":
+            action = rng.choice(["cancel", "retry", "retry", "delete", "run_now"])
+            journal.note("order", action=action, queue=queue, id=None)
+            call = ("act_on_all", action, JobFilter(queue), False, fresh)
+        elif order == "pause":
+            call, undo = (("update_queue", queue, QueueUpdate(paused=paused)) for paused in (True, False))
+        elif order == "limit":
+            update = QueueUpdate(limit=rng.randint(0, 3), rate=rng.choice([None, RatePolicy(5)]))
+            call = ("update_queue", queue, update)
+        elif order == "drain":
+            name = rng.choice([machine.name for machine in self._world.machines] or ["nobody"])
+            call, undo = ("drain", name, True), ("drain", name, False)
+        elif order == "reset":
+            call = ("reset_breaker", rng.choice(["holds", "refuses"]))
+        else:
+            looks = [("why", queue, id), ("why", queue), ("get", "", id), ("list_jobs", JobFilter(), 20)]
+            call = rng.choice([*looks, ("queues",), ("gates",), ("nodes",), ("schedules",), ("store_info",)])
+        await self._try(*call)
+        if undo:
+            await asyncio.sleep(rng.uniform(0, 4))
+            await self._try(*undo)
+
+    async def _try(self, method, *args):
+        async def work(service):
+            call = getattr(service, method)(*args)
+            return [step async for step in call] if method == "act_on_all" else await call
+
+        with suppress(Unavailable, NotFound, WrongState, *([ClusterError] if method == "get" else [])):
+            await self.ask(work)
+
+
+async def _send(jobs, service):
+    return [await service.start_run(jobs[0])] if isinstance(jobs[0], NewRun) else await service.enqueue(jobs)

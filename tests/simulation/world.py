@@ -1,0 +1,175 @@
+"""One run: load and faults, then calm, in which everything must end and nothing may be left."""
+
+import asyncio
+import random
+import traceback
+from collections import Counter
+from contextvars import Context
+
+from cluster.core import keys
+from cluster.core.errors import ClusterError
+from cluster.core.requests import NewJob, QueueUpdate
+from tests.simulation import audit, faults, scenario
+from tests.simulation.journal import Journal
+from tests.simulation.machine import Machine
+from tests.simulation.network import WatchedStore
+from tests.simulation.workload import QUEUES, Workload
+
+_LONGEST_CALM = 600  # seconds
+_ALL_RETENTION = 40 * 86400
+
+
+class World:
+    def __init__(self, seed, loop):
+        self.loop, self.rng = loop, random.Random(seed)
+        self.scenario = scenario.choose(self.rng)
+        self.journal = Journal(self.now)
+        self.journal.note("scenario", scenario=self.scenario)
+        self.store = WatchedStore(self.journal, self.scenario.quota)
+        self.latency, self.loss, self.outage_until = self.scenario.latency, self.scenario.loss, 0.0
+        self.machines = []
+        self.faults = Counter()
+        self.complaints = []
+        self.errands, self.waits = {}, {}  # tasks
+        self._workload = Workload(self)
+        loop.set_exception_handler(lambda _, about: self.complain(about["message"], about.get("exception")))
+
+    def now(self):
+        return self.loop.wall()
+
+    def spawn(self, work, group=None):
+        def ended(task):
+            del group[task]
+            if not task.cancelled() and task.exception():
+                self.complain("a client met an error", task.exception())
+
+        group = self.errands if group is None else group
+        task = self.loop.create_task(work, context=Context())
+        group[task] = None
+        task.add_done_callback(ended)
+        return task
+
+    def complain(self, text, error=None):
+        self.complaints.append(f"{text}\n{''.join(traceback.format_exception(error))}" if error else text)
+        self.journal.note("problem", text=text)
+
+    async def run(self):
+        keepers = [self.spawn(self._keep_up(slot), {}) for slot in range(len(self.scenario.offsets))]
+        doctor = self.spawn(self._watch_health(), {})
+        try:
+            await self._storm()
+            await self._calm(keepers)
+            await self._sweep()
+        except (AssertionError, ClusterError) as error:
+            self.complain(str(error))
+        finally:
+            for task in (*keepers, doctor, *self.errands, *self.waits):
+                task.cancel()
+            for machine in self.machines:
+                if not machine.link.dead:
+                    machine.crash()
+            await asyncio.sleep(1)
+
+    async def _keep_up(self, slot):
+        """Starts a node again whenever it ends."""
+        offset = self.scenario.offsets[slot]
+        if self.scenario.kind == "wrong clock" and offset:
+            await asyncio.sleep(1)
+        while True:
+            machine = Machine(self, f"node-{slot}", offset, **self.scenario.config)
+            self.machines.append(machine)
+            await asyncio.wait([machine.life])
+            await asyncio.sleep(self.rng.uniform(0, 3))
+
+    async def _watch_health(self):
+        while True:
+            await asyncio.sleep(4)  # a failed duty shows for five seconds
+            for machine in self.machines:
+                if problem := machine.node.why_unhealthy():
+                    self.complain(f"{machine.name}: {problem}")
+
+    async def _storm(self):
+        sources = [self._workload.produce(), self._workload.operate(), faults.inject(self)]
+        running = [self.spawn(source) for source in sources]
+        await asyncio.sleep(self.scenario.seconds)
+        for task in running:
+            task.cancel()
+        self.loss = 0
+        await self._until(lambda: not self.errands, "the clients and the faults to end")
+        await asyncio.sleep(2 * self.scenario.config["lease_ttl"] + 12)  # late writes land
+
+    async def _calm(self, keepers):
+        self.journal.note("calm")
+        self.latency = min(self.latency, 0.02)
+        await self._until(self._all_joined, "every node to join")
+        if self.scenario.kind != "wrong clock" and self.rng.random() < 0.3:  # one live node is enough
+            for keeper in keepers:
+                keeper.cancel()
+            for machine in self.rng.sample(self.machines, len(self.machines) - 1):
+                machine.crash()
+            await asyncio.sleep(0.1)
+        for queue in (*QUEUES, "workflows"):
+            await self._ask("update_queue", queue, QueueUpdate(False, 0, clear_rate=True))
+        for machine in self.machines:
+            await self._ask("drain", machine.name, False)
+        await self._until(lambda: not self._unfinished(), "G1: every job to finish", self._unfinished)
+        await self._until(lambda: not self.waits, "every wait to end")
+        await self._accept_again()
+        since = len(self.journal)
+        await self._until(
+            lambda: any(entry.kind == "start" and entry.task == "tick" for entry in self.journal[since:]),
+            "G7: a tick",
+        )
+        await self._ask("pause_schedule", "tick", True)
+        for name in ("holds", "refuses"):
+            await self._ask("reset_breaker", name)
+        await self._until(lambda: not self._keys(keys.JOB, keys.FRESH_LEDGER), "the last jobs to be filed")
+        for machine in self.machines:
+            await audit.compare_with_store(self, machine)
+
+    async def _accept_again(self):
+        payload = '{"name":"last","script":[],"seconds":0,"key":"","pad":"","answer":0}'
+        job = NewJob("plain", payload, "default", token="last")
+        self.journal.note("request", name="last", job=job)
+        for _ in range(200):
+            if not isinstance((verdict := (await self._ask("enqueue", [job]))[0]), Exception):
+                return self.journal.note("accepted", name="last", duplicate=False)
+            await asyncio.sleep(1)
+        raise AssertionError(f"G8: enqueues did not resume: {verdict}")
+
+    async def _sweep(self):
+        """Once all retention has ended, the store and the nodes hold nothing."""
+
+        def leftovers():
+            lasting = (keys.FORMAT, keys.PING, keys.NODE, keys.SCHEDULE)
+            return [key for key in self._keys("") if not key.startswith(lasting)]
+
+        self.loop.epoch += _ALL_RETENTION
+        for machine in self.machines:
+            machine.node.wake()
+        await self._until(lambda: not leftovers(), "leak: every key to go", leftovers, 100)
+        await asyncio.sleep(2)
+        for machine in self.machines:
+            for what in audit.still_held(machine.node):
+                self.complain(f"leak: {machine.name} still holds {what}")
+
+    def _all_joined(self):
+        ready = [one for one in self.machines if not one.stopping and not one.node.why_unready()]
+        return len(ready) == len(self.scenario.offsets)
+
+    def _keys(self, *prefixes):
+        return [item.key for item in self.store.everything() if item.key.startswith(prefixes)]
+
+    def _unfinished(self):
+        return [key for key in self._keys(keys.JOB) if not key.startswith(keys.job("ticks", ""))]
+
+    async def _ask(self, method, *args):
+        return await self._workload.ask(lambda service: getattr(service, method)(*args))
+
+    async def _until(self, condition, what, detail=lambda: "", patience=_LONGEST_CALM):
+        for _ in range(patience):
+            assert self.store.peak <= self.scenario.quota, "G8: the store went over its quota"
+            if condition():
+                return
+            await asyncio.sleep(1)
+        raise AssertionError(f"{what}: waited {patience} s in vain {str(detail())[:500]}")
