@@ -23,6 +23,7 @@ _FILE_INTERVAL = 0.5
 _SHELVES_AT_ONCE = 32
 _PAGES_AT_ONCE = 32
 _JOBS_AT_ONCE = 2000  # of one shelf, so that a sweep never crowds out claims
+_SHORT_SHELF = 5000
 _GATE_INTERVAL = 30.0
 _GATE_IDLE = 30.0
 
@@ -71,7 +72,11 @@ class Archive:
         prefix = keys.expiries(key, evictable)
         start = ledger.next_expiry(tally.record, evictable) - 0.001
         pointers = await scan_onward(
-            ctx.store, lambda reach: prefix + keys.oldest_first(start + reach), prefix, _PAGES_AT_ONCE + 1
+            ctx.store,
+            tally.record,
+            lambda reach: prefix + keys.oldest_first(start + reach),
+            prefix,
+            _PAGES_AT_ONCE + 1,
         )
         swept: list[str] = []
         removals: list[writes.Write] = []
@@ -110,13 +115,15 @@ class Archive:
         return _GATE_INTERVAL
 
 
-async def scan_onward(store: Store, key_at: Callable[[float], str], prefix: str, limit: int) -> list[Item]:
+async def scan_onward(
+    store: Store, tally: Tally, key_at: Callable[[float], str], prefix: str, limit: int
+) -> list[Item]:
     """The first keys of a prefix in time order, from `key_at(0)`. `key_at` takes seconds further on.
 
-    etcd walks all of a range whatever the limit, so the range grows only as far as it must.
+    etcd walks all of a range whatever the limit, so on a long shelf the range grows only as it must.
     """
     items: list[Item] = []
-    bounds = [*map(key_at, (0, 60, 3600, 86400)), prefix_end(prefix)]
+    bounds = [*map(key_at, (0, 60, 3600, 86400) if tally.count > _SHORT_SHELF else (0,)), prefix_end(prefix)]
     for start, end in pairwise(bounds):
         items += await store.scan(start, end, limit - len(items))
         if len(items) == limit:

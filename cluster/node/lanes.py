@@ -100,8 +100,12 @@ class Rota:
         self.avoid = traits.avoid
         self.solo = traits.alone or bool(group.spec and group.spec.kind == "process")
         self.lanes: dict[tuple[int, tuple[tuple[str, str], ...]], Lane] = {}
-        self.wanted_since = 0.0  # this node has had room for these other nodes' jobs
-        self.wanted_in = -1  # as of this round
+        # For other nodes' shares: since when this node has had room for them, as of which round,
+        # and since when their first job has been the same.
+        self.wanted_since = 0.0
+        self.wanted_in = -1
+        self.head: Entry | None = None
+        self.head_since = 0.0
         self._turns = count()
         self._order: LazyHeap[tuple[int, int, Lane]] = LazyHeap(lambda item: item[2].turn == item[1])
 

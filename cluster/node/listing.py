@@ -13,7 +13,7 @@ from cluster.core import keys, ledger, lifecycle, limits
 from cluster.core.changes import Change, Stored
 from cluster.core.checks import check_count
 from cluster.core.errors import InvalidInput
-from cluster.core.records import FINAL_STATES, Batch, Job, State
+from cluster.core.records import FINAL_STATES, Batch, Job, State, Tally
 from cluster.core.requests import JobFilter
 from cluster.core.views import JobPage
 from cluster.node.archive import batches_in, scan_onward
@@ -119,6 +119,7 @@ class _Walk:
         self._ctx, self._filter, self._after = ctx, filter, after
         self._before = None if after is _START else -after[1]  # the time of the last job shown
         self._tie = count()
+        self._tallies: dict[str, Tally] = {}  # by the prefix of their pages
         self._batches: list[tuple[float, int, Batch, str]] = []
         self._shelves: list[
             tuple[float, str, str]
@@ -138,6 +139,7 @@ class _Walk:
                 and _matches(filter, queue, task)
                 and not (filter.runs and not tally.record.runs)
             ):
+                self._tallies[keys.pages(key)] = tally.record
                 newest = tally.record.newest
                 newest = min(newest, self._before + ledger.PAGE_SPAN) if self._before else newest
                 heappush(self._shelves, (-newest - 1e-5, keys.pages(key), ""))
@@ -176,7 +178,7 @@ class _Walk:
 
         # Busy shelves have few large pages, and quiet ones many small.
         limit = 2 if not last else 4 if self._current.get(last, 0) > 50 else 64
-        pages = await scan_onward(self._ctx.store, key_at, prefix, limit)
+        pages = await scan_onward(self._ctx.store, self._tallies[prefix], key_at, prefix, limit)
         for page in pages:
             batches = batches_in(page)
             self._current[page.key] = sum(len(batch.ids) for batch in batches)

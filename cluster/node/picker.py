@@ -17,7 +17,9 @@ from cluster.core.policy import BreakerPolicy
 from cluster.node.context import Context
 from cluster.node.lanes import READY, Entry, Lane, Queue, Rota
 
-STAGGER = 0.03  # for each node that ranks before this one
+STAGGER = 0.03  # for each node that ranks before this one; longer while commits are slow
+_COMMITS_TO_WAIT = 4
+_LONGEST_STAGGER = 0.25
 _HEAD_START = 1.0  # own jobs go before other nodes' that are up to this much older
 _LEAST_TURN = 4
 
@@ -34,7 +36,8 @@ class Round:
         )
         self._most = most
         self._tie = count()
-        self._stolen_from: list[Rota] = []
+        self._stolen_from: dict[Rota, int] = {}  # with how many were left at the front
+        self._stagger = min(max(STAGGER, _COMMITS_TO_WAIT * ctx.stats.commit_time), _LONGEST_STAGGER)
 
     def pick(self) -> list[Ticket[Entry]]:
         ready, free = self._ctx.backlog.ready, self._free
@@ -107,34 +110,49 @@ class Round:
                 return 0
             self.wake_at = min(self.wake_at, opens_at)
             return None
+        skip = self._steal_after(lane) if rota.rank else 0
+        if skip is None:
+            return None
         if rota.rank:
-            if not self._may_steal(lane):
-                return None
-            until = min(until, self._now - rota.rank * STAGGER)
+            until = min(until, self._now - rota.rank * self._stagger)
         if holder:
-            for entry in backlog.take(lane, 1000, until):
+            for entry in backlog.take(lane, 1000, until, skip):
                 backlog.give_chore(entry, "breaker")
             return 0
         takes_turns = bool(lane.traits.keys) and len(rota.lanes) > 1
-        entries = backlog.take(lane, 1 if takes_turns else min(most, room, self._free[rota.solo]), until)
+        entries = backlog.take(
+            lane, 1 if takes_turns else min(most, room, self._free[rota.solo]), until, skip
+        )
         if lane.size and len(rota.lanes) > 1:
             rota.line_up(lane)
         self._free[rota.solo] -= len(entries)
         self._admission.admit(entries, rules, rota.group.queue.gate_key)
         return len(entries)
 
-    def _may_steal(self, lane: Lane) -> bool:
-        rota = lane.rota
+    def _steal_after(self, lane: Lane) -> int | None:
+        """How many of another node's jobs to leave at the front, or None if it is too soon to take any.
+
+        While the front moves, claims on it are under way. Each rank then has a stretch of its own behind it.
+        """
+        rota, head, now = lane.rota, lane.head(), self._now
         if rota.wanted_in < self._number - 1:
-            rota.wanted_since = self._now
+            rota.wanted_since, rota.head = now, None
+        if rota.head is not head:
+            rota.head, rota.head_since = head, now
         rota.wanted_in = self._number
-        turn = max(rota.wanted_since, lane.head().at) + rota.rank * STAGGER
-        if turn > self._now:
-            self.wake_at = min(self.wake_at, turn)
-            return False
-        self._stolen_from.append(rota)
-        self.wake_at = min(self.wake_at, self._now + rota.rank * STAGGER)
-        return True
+        config = self._ctx.config
+        skip = rota.rank * (config.processes if rota.solo else config.concurrency)
+        front_at = max(rota.head_since, head.at) + rota.rank * self._stagger
+        behind_at = rota.wanted_since + self._stagger if lane.size > skip else inf
+        if rota in self._stolen_from:
+            is_ripe = head.at + rota.rank * self._stagger <= now
+            return self._stolen_from[rota] if is_ripe and lane.size > self._stolen_from[rota] else None
+        if min(front_at, behind_at) > now:
+            self.wake_at = min(self.wake_at, front_at, behind_at)
+            return None
+        self._stolen_from[rota] = 0 if front_at <= now else skip
+        self.wake_at = min(self.wake_at, now + self._stagger)
+        return self._stolen_from[rota]
 
 
 def _handicap(rota: Rota) -> float:

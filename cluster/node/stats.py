@@ -48,11 +48,14 @@ class Stats:
         self.evicted = 0
         self.commits = Histogram()
         self.commit_errors = 0
+        self.commit_time = 0.0  # lately
         self._labels: dict[str, set[str]] = {}
 
     def count_commit(self, seconds: float, answered: bool) -> None:
         self.commits.observe(seconds)
         self.commit_errors += not answered
+        if answered:
+            self.commit_time += (seconds - self.commit_time) / 8
 
     def label(self, kind: str, value: str) -> str:
         """Callers choose names, so only so many of one kind become labels."""
