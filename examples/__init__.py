@@ -1,0 +1,1 @@
+"""Small applications that use jobcluster. Run them from the root of the repository."""

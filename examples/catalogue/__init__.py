@@ -1,0 +1,1 @@
+"""A catalogue import behind FastAPI: ids that deduplicate, progress and typed results."""

@@ -1,0 +1,5 @@
+"""What manage.py is in other projects."""
+
+from django.core.management import execute_from_command_line
+
+execute_from_command_line()

@@ -1,0 +1,9 @@
+"""For gunicorn."""
+
+from importlib import import_module
+
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+
+application = get_wsgi_application()
+import_module(settings.ROOT_URLCONF)  # so that --preload loads the views too

@@ -1,0 +1,1 @@
+"""Recap mails: checkpoints, retries and hooks."""
