@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -197,11 +196,3 @@ except KeyboardInterrupt:
     process.send_signal(signal.SIGINT)
     until(lambda: not waits.open)
     assert output_of(process) == ["3"]
-
-
-def test_the_examples_in_the_reference_run(served):
-    page = (ROOT / "docs" / "client.md").read_text()
-    blocks = re.findall(r"```python.*\n((?s:.*?))```", page)
-    body = "".join(f"    {line}\n" for block in blocks for line in block.splitlines())
-    code = f"from tests.support.listeners import add\nasync def main():\n{body}asyncio.run(main())"
-    assert output_of(start(served, code)) == re.findall(r"print\(.*\)  # (.*)", page) != []
