@@ -53,12 +53,12 @@ def as_flags(options):
 class NodeProcess:
     """One `jobcluster node` or `jobcluster dev`. `address` and `http` are known once it is ready."""
 
-    def __init__(self, command, app, log_path, *, cwd=ROOT, env=None, **options):
+    def __init__(self, command, app, log_path, *, program=JOBCLUSTER, cwd=ROOT, env=None, **options):
         self.options = {"listen": "127.0.0.1:0", "http": "127.0.0.1:0", "log_format": "json"} | options
         self.name = self.options.get("name")
         self.address, self.http = self.options["listen"], self.options["http"]
         self.log_path = Path(log_path)
-        self._command = [*JOBCLUSTER, command, app]
+        self._command = [*program, command, app]
         self._cwd, self._env = cwd, clean_environment(**(env or {}))
         self._spawn()
 
