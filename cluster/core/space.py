@@ -2,19 +2,30 @@
 
 EVICT_FROM = 0.35  # drop the oldest evictable jobs, and keep less history
 REFUSE_FROM = 0.5  # refuse new jobs; what is left lets the accepted ones finish
-HOLD_FROM = 0.85  # start nothing more: results that must be kept would fill the store
+HOLD_FROM = 0.8  # start nothing more: results that must be kept would fill the store
 
 HISTORY = 60.0
 _LOAD_RATE = 50_000  # jobs a second that a joining node loads, at the least
+_SMALL_JOB = 1500  # bytes, with its history
+_GROWTH = 300  # bytes more that a job takes once it has finished
 
 
-def history_to_keep(used: int, quota: int, backlog: int) -> float:
+def history_to_keep(full: int, quota: int, backlog: int) -> float:
     """Seconds. Never so few that compaction would abort a joining node's load again and again."""
-    if used < EVICT_FROM * quota:
+    if full < EVICT_FROM * quota:
         return HISTORY
-    return max(10.0 if used < 0.9 * REFUSE_FROM * quota else 0.5, backlog / _LOAD_RATE)
+    return max(10.0 if full < 0.9 * REFUSE_FROM * quota else 0.5, backlog / _LOAD_RATE)
+
+
+def fullness(used: int, unfinished: int, finished: int) -> int:
+    """What the shares are measured against: bytes in use, and what accepted jobs will add.
+
+    Large values count twice. To drop an old record etcd copies the values beside it, so one
+    compaction can need as much room again as they all take.
+    """
+    return used + unfinished * _GROWTH + max(0, used - (unfinished + finished) * _SMALL_JOB)
 
 
 def cost(payload_bytes: int) -> int:
-    """Roughly what a new job adds to the store, before compaction."""
-    return 600 + payload_bytes + payload_bytes // 4
+    """Roughly what a new job adds to the store's fullness, before compaction."""
+    return fullness(600 + payload_bytes + payload_bytes // 4, 1, 0)

@@ -26,6 +26,7 @@ class Space:
         self.used = 0
         self.quota = ctx.config.store_quota
         self._ctx = ctx
+        self._full = 0  # see `space.fullness`
         self._admitted = 0  # bytes, ever
         self._counted = 0  # of those, what `used` includes
         self._samples: deque[tuple[float, int, int]] = deque()  # time, revision, bytes admitted
@@ -40,15 +41,15 @@ class Space:
         ctx.mirror.on_change.append(lambda: self._meter.wake_in(self._busy_interval()))
 
     def is_tight(self) -> bool:
-        return self.used >= space.EVICT_FROM * self.quota
+        return self._full >= space.EVICT_FROM * self.quota
 
     def holds_claims(self) -> bool:
-        return self._waiting > 0 or self.used >= space.HOLD_FROM * self.quota
+        return self._waiting > 0 or self._full >= space.HOLD_FROM * self.quota
 
     async def reserve(self, size: int) -> bool:
         """Waits for room for a running job's large write. False if this node loses its lease first."""
         cost = space.cost(size)
-        while self.used + self._unmeasured() + cost > space.HOLD_FROM * self.quota:
+        while self._full + self._unmeasured() + cost > space.HOLD_FROM * self.quota:
             if not self._ctx.holds_lease():
                 return False
             self._waiting += 1
@@ -72,9 +73,9 @@ class Space:
                 f"the cluster is at its cap of {self._ctx.config.max_backlog:,} unfinished jobs: "
                 "try again once some have finished, add nodes, or raise --max-backlog"
             )
-        if self.used + self._unmeasured() >= space.REFUSE_FROM * self.quota:
+        if self._full + self._unmeasured() >= space.REFUSE_FROM * self.quota:
             return (
-                f"etcd is too full for new jobs ({words.size(self.used + self._unmeasured())} of a quota of "
+                f"etcd is too full for new jobs ({words.size(self.used)} of a quota of "
                 f"{words.size(self.quota)}; the rest is kept for accepted jobs): try again later, "
                 "delete finished jobs, shorten retention, or raise etcd's quota"
             )
@@ -82,14 +83,14 @@ class Space:
         return ""
 
     def info(self) -> StoreInfo:
-        limit = int(space.REFUSE_FROM * self.quota)
+        limit = int(space.REFUSE_FROM * self.quota * (self.used / self._full if self._full else 1))
         backlog = len(self._ctx.backlog.entries)
         return StoreInfo(
             self.used, self.quota, limit, backlog, self._ctx.config.max_backlog, self.admit(0, 0)
         )
 
     def _is_full(self) -> bool:
-        return self.used >= space.REFUSE_FROM * self.quota
+        return self._full >= space.REFUSE_FROM * self.quota
 
     def _unmeasured(self) -> int:
         """Every node may be admitting as fast as this one."""
@@ -111,6 +112,8 @@ class Space:
             self._counted = self._admitted
             return 0
         self.used, self.quota = usage.used, usage.quota or ctx.config.store_quota
+        finished = sum(tally.record.count for tally in ctx.mirror.tallies.values())
+        self._full = space.fullness(self.used, len(ctx.backlog.entries), finished)
         self._counted = next(
             (old for time, _, old in reversed(self._samples) if time <= now - _LAG), self._counted
         )
@@ -123,7 +126,7 @@ class Space:
         if was != (self._is_full(), self.is_tight(), self.holds_claims()):
             if was[0] != self._is_full():
                 news = (
-                    "refusing new jobs: etcd is half full" if self._is_full() else "accepting new jobs again"
+                    "refusing new jobs: etcd is too full" if self._is_full() else "accepting new jobs again"
                 )
                 log.warning(news, used=words.size(self.used), quota=words.size(self.quota))
             ctx.background.wake_all()
@@ -137,7 +140,7 @@ class Space:
         ctx = self._ctx
         if not (self._may_compact and ctx.mirror.loaded) or ctx.catalog.rank("compaction"):
             return inf
-        now, keep = ctx.loop.time(), space.history_to_keep(self.used, self.quota, len(ctx.backlog.entries))
+        now, keep = ctx.loop.time(), space.history_to_keep(self._full, self.quota, len(ctx.backlog.entries))
         revision = next((revision for time, revision, _ in reversed(self._samples) if time <= now - keep), 0)
         self._used_after_compaction = min(self._used_after_compaction, self.used)
         has_grown = self.used - self._used_after_compaction > self.quota / 100

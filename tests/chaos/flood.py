@@ -35,7 +35,7 @@ async def flood(client, call, batch):
         pytest.param(10, 10, 500, False, id="small jobs"),
         pytest.param(10, 10, 500, True, id="small jobs into a paused queue"),
         pytest.param(900_000, 10, 4, False, id="large payloads"),
-        pytest.param(200_000, 900_000, 4, True, id="large results of a full backlog"),
+        pytest.param(300_000, 900_000, 4, True, id="large results of a full backlog"),
     ],
 )
 async def test_a_flood_is_refused_and_what_was_accepted_finishes(

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from cluster import App, current_job
 from cluster.core import keys
+from cluster.core.requests import Enqueued, QueueUpdate
 from cluster.store.port import StoreError
 from tests.node.test_nodes import Link, sleeper_app
 from tests.node.world import simulated
@@ -130,3 +131,20 @@ async def test_a_node_that_keeps_restarting_with_a_wrong_clock_has_one_vote(worl
         await asyncio.sleep(1)
         await world.kill(fast)
     assert right.ctx.now() == world.now()
+
+
+@simulated
+async def test_a_backlog_that_was_accepted_has_room_to_finish_and_be_kept(world):
+    app, sleep, _ = sleeper_app(world, keep_success=86400)
+    world.store.quota = 2**20
+    await world.start(app)
+    await world.service.update_queue("default", QueueUpdate(paused=True))
+    accepted, request = 0, sleep.bind(0).request()
+    for _ in range(40):
+        accepted += sum(isinstance(one, Enqueued) for one in await world.service.enqueue([request] * 100))
+        await asyncio.sleep(1)
+    await world.service.update_queue("default", QueueUpdate(paused=False))
+    await asyncio.sleep(60)
+    assert 0 < accepted < 4000
+    assert await world.counts() == {"succeeded": accepted}
+    assert (await world.store.usage()).used < 0.6 * world.store.quota
