@@ -1,0 +1,1 @@
+"""The one source of the dashboards and alerts. `make dashboards` writes them to deploy/ and helm/."""

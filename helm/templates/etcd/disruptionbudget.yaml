@@ -1,0 +1,3 @@
+{{- if .Values.etcd.enabled }}
+{{ include "jobcluster.disruptionBudget" (list . "etcd" "-etcd" 1) }}
+{{- end }}

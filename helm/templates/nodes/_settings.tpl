@@ -1,0 +1,58 @@
+{{/* A node's settings. They are variables, so that commands run with `kubectl exec` get them too. */}}
+{{- define "jobcluster.nodeSettings" -}}
+{{- with .Values.node }}
+JOBCLUSTER_CONCURRENCY: "{{ int .concurrency }}"
+JOBCLUSTER_PROCESSES: "{{ int .processes }}"
+JOBCLUSTER_LEASE_TTL: {{ int .leaseTtlSeconds }}s
+JOBCLUSTER_LOG_LEVEL: {{ .logLevel }}
+{{- with .queues }}
+JOBCLUSTER_QUEUES: {{ join "," . | quote }}
+{{- end }}
+{{- end }}
+JOBCLUSTER_ADMIN_TOKEN_FILE: /etc/jobcluster/tokens/admin-token
+JOBCLUSTER_PRODUCER_TOKEN_FILE: /etc/jobcluster/tokens/producer-token
+JOBCLUSTER_TOKEN_FILE: /etc/jobcluster/tokens/admin-token
+
+{{- if .Values.tls.enabled }}
+JOBCLUSTER_TLS_CERT: /etc/jobcluster/tls/tls.crt
+JOBCLUSTER_TLS_KEY: /etc/jobcluster/tls/tls.key
+{{- end }}
+{{- if .Values.tls.requireClientCertificate }}
+JOBCLUSTER_TLS_CLIENT_CA: /etc/jobcluster/tls/ca.crt
+{{- end }}
+{{ include "jobcluster.clientSettings" . }}
+
+# At an install, etcd's volumes can take minutes to appear.
+JOBCLUSTER_ETCD_WAIT: 5m
+{{- if .Values.etcd.enabled }}
+JOBCLUSTER_ETCD: {{ include "jobcluster.etcdEndpoints" . | quote }}
+JOBCLUSTER_ETCD_QUOTA: {{ .Values.etcd.quota }}B
+{{- else }}
+JOBCLUSTER_ETCD: {{ join "," .Values.externalEtcd.endpoints | quote }}
+JOBCLUSTER_ETCD_QUOTA: {{ .Values.externalEtcd.quota }}B
+JOBCLUSTER_NAMESPACE: {{ .Values.externalEtcd.namespace | default (printf "%s.%s" .Release.Namespace (include "jobcluster.name" .)) | quote }}
+{{- end }}
+{{- if include "jobcluster.etcdClientSecret" . }}
+JOBCLUSTER_ETCD_CA: /etc/jobcluster/etcd/ca.crt
+{{- if or .Values.etcd.enabled .Values.externalEtcd.clientCertificate }}
+JOBCLUSTER_ETCD_CERT: /etc/jobcluster/etcd/tls.crt
+JOBCLUSTER_ETCD_KEY: /etc/jobcluster/etcd/tls.key
+{{- end }}
+{{- end }}
+{{- with .Values.externalEtcd.user }}
+JOBCLUSTER_ETCD_USER: {{ quote . }}
+JOBCLUSTER_ETCD_PASSWORD_FILE: /etc/jobcluster/etcd-login/password
+{{- end }}
+{{- end -}}
+
+{{/* How a client in one of the chart's pods reaches the nodes. */}}
+{{- define "jobcluster.clientSettings" -}}
+JOBCLUSTER_ADDRESS: {{ include "jobcluster.headlessHost" . }}:7070
+{{- if .Values.tls.enabled }}
+JOBCLUSTER_CA: /etc/jobcluster/tls/ca.crt
+{{- end }}
+{{- if .Values.tls.requireClientCertificate }}
+JOBCLUSTER_CERT: /etc/jobcluster/tls/tls.crt
+JOBCLUSTER_KEY: /etc/jobcluster/tls/tls.key
+{{- end }}
+{{- end -}}

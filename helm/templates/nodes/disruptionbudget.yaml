@@ -1,0 +1,3 @@
+{{- if .Values.disruptionBudget.enabled }}
+{{ include "jobcluster.disruptionBudget" (list . "node" "" .Values.disruptionBudget.maxUnavailable) }}
+{{- end }}
