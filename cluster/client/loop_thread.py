@@ -4,9 +4,12 @@ import asyncio
 import os
 import threading
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_SIGNAL_CHECK = 0.2  # a signal that lands on another thread does not end this one's wait
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
@@ -16,6 +19,9 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     """Blocks until `work` is done. Ctrl-C, or any other interruption, cancels it."""
     future = asyncio.run_coroutine_threadsafe(work, _loop or _start())
     try:
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(_SIGNAL_CHECK)
         return future.result()
     finally:
         future.cancel()
