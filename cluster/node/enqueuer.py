@@ -160,6 +160,11 @@ class Enqueuer:
         unstarted = not (old.state or old.attempt or old.run or old.parent or job.run)
         gives_way = lifecycle.is_expired(old, self._ctx.now()) or (may_replace and unstarted)
         if gives_way and old.uid != job.uid:  # a resend has found its own job
+            if not old.state and job.order_key not in ("", old.order_key):
+                # It would keep its old place in line, ahead of a job that another node may be claiming.
+                return WrongState(
+                    f"replace cannot give the job {job.id!r} another ordering key: delete it first"
+                )
             return writes.create_over(key, job, old, stored.revision)
         return Enqueued(job.queue, job.id, self._ctx.state_of(old), duplicate=old.uid != job.uid)
 

@@ -111,7 +111,7 @@ class Mirror:
         return found.revision if found else ABSENT
 
     async def _load(self) -> None:
-        before = self.revision
+        before = latest = self.revision
         self.backlog.clear()
         self.unreadable.clear()
         for table in self._tables.values():
@@ -120,7 +120,8 @@ class Mirror:
         async with aclosing(self._store.load(keys.LIVE)) as pages:
             async for revision, items in pages:
                 self._apply(items, [])
-                self.revision = revision
+                latest = revision
+        self.revision = latest  # only now, so that a load that breaks off cannot hide a restore
         self.loaded = self._members_changed = True
         self._settle()
         for listener in self.on_loaded:

@@ -2,12 +2,16 @@
 
 import asyncio
 
+import pytest
 from msgspec.structs import replace
 
 from cluster import App, current_job
 from cluster.core import keys
+from cluster.core.changes import Change
+from cluster.core.errors import WrongState
 from cluster.core.requests import Enqueued, QueueUpdate
-from cluster.store.port import StoreError
+from cluster.store.memory import MemoryStore
+from cluster.store.port import HistoryLost, StoreError
 from tests.node.test_nodes import Link, sleeper_app
 from tests.node.world import simulated
 
@@ -60,12 +64,13 @@ async def test_a_resend_that_finds_its_own_job_past_retention_does_not_run_it_ag
 @simulated
 async def test_a_late_watch_is_not_taken_for_a_wrong_clock(world):
     app, sleep, starts = sleeper_app(world)
-    link = LateWatch(world.store)
-    await world.start(app)
+    link, peer = LateWatch(world.store), Link(world.store)
+    await world.start(app, store=peer)
     late = await world.start(app, store=link)
     await asyncio.sleep(1)
     link.flowing.clear()
     await asyncio.sleep(80)
+    peer.cut = True  # so that it cannot set things right at once
     link.flowing.set()
     await asyncio.sleep(0.001)
     due = world.now() + 60
@@ -148,3 +153,41 @@ async def test_a_backlog_that_was_accepted_has_room_to_finish_and_be_kept(world)
     assert 0 < accepted < 4000
     assert await world.counts() == {"succeeded": accepted}
     assert (await world.store.usage()).used < 0.6 * world.store.quota
+
+
+@simulated
+async def test_replace_cannot_move_a_job_into_another_line(world):
+    app, sleep, _ = sleeper_app(world)
+    await world.start(app)
+    call = sleep.bind(0).options(id="one", delay=60, replace=True)
+    await world.enqueue(call.options(order_key="a"))
+    assert (await world.enqueue(call.options(order_key="a"))).replaced
+    with pytest.raises(WrongState, match="another ordering key"):
+        await world.enqueue(call.options(order_key="b"))
+
+
+@simulated
+async def test_a_load_that_breaks_off_does_not_hide_a_restore(world):
+    app, sleep, _ = sleeper_app(world)
+    link, restored, loads = Link(world.store), asyncio.Event(), []
+
+    async def watch(prefix, after):
+        source = link.store
+        async for items in source.watch(prefix, after):
+            if source is not link.store:
+                raise HistoryLost("restored")
+            yield items
+
+    async def load(prefix):
+        async for page in link.store.load(prefix):
+            yield page
+        if not loads.append(1) and len(loads) == 2:
+            raise StoreError("broken off")
+
+    link.watch, link.load = watch, load
+    node = await world.start(app, store=link)
+    node.ctx.mirror.on_loaded.append(lambda went_back: went_back and restored.set())
+    await world.result(sleep.bind(0))
+    link.store = MemoryStore()
+    await world.store.commit([Change(puts=[("live/other", b"x")])])
+    await asyncio.wait_for(restored.wait(), 5)
