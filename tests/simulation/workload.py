@@ -56,7 +56,7 @@ class Workload:
                 if isinstance(verdict, Unavailable):
                     world.journal.note("unsure", name=job.token)
                     jobs.append(job)
-                elif isinstance(verdict, ClusterFull):
+                elif isinstance(verdict, ClusterFull) or "another ordering key" in str(verdict):
                     world.journal.note("refused", name=job.token, why=str(verdict))
                 elif isinstance(verdict, ClusterError):
                     raise verdict
@@ -92,7 +92,7 @@ class Workload:
             "name": name,
             "script": seldom(["crash"] * 9, script, self._trouble / 20),
             "seconds": rng.choice([0, 0.05, 0.5, 3]),
-            "key": id or rng.choice("ab"),
+            "key": rng.choice("ab"),
             "pad": "p" * (rng.choice([0, 100_000]) if flood else seldom(3000, 0)),
             "answer": rng.choice([0, 100_000]) if flood else seldom(3000, 0),
         }
