@@ -1,6 +1,6 @@
 # The image, the chart, and the dashboards and alerts.
 
-DEPLOY_PACKAGES := buildah bubblewrap debootstrap debian-archive-keyring ca-certificates
+DEPLOY_PACKAGES := buildah bubblewrap debootstrap debian-archive-keyring
 
 .PHONY: test-deploy dashboards dashboards-check
 

@@ -19,7 +19,7 @@ def network(tmp_path):
 
 
 @contextmanager
-def node_of(image, network, etcd, namespace, **settings):
+def node_of(image, network, etcd, namespace, mounts=(), **settings):
     """The image's own entry point, arguments and user."""
     address = network.new_address()
     settings |= {"etcd": etcd.endpoint, "namespace": namespace, "etcd_wait": "1m", "admin_token": TOKEN}
@@ -28,9 +28,8 @@ def node_of(image, network, etcd, namespace, **settings):
         for name in ("listen", "http")
     }
     env = {f"JOBCLUSTER_{name.upper()}": value for name, value in settings.items()}
-    tmp = writable(network.folder / "tmp"), "/tmp", True
     with (
-        Container(network, image, "node", env=env, mounts=[tmp], address=address) as node,
+        Container(network, image, "node", env=env, mounts=mounts, address=address) as node,
         BlockingClient(f"{address}:7070", token=TOKEN) as client,
     ):
         yield node.wait_for(7071, "/readyz"), client
@@ -50,7 +49,8 @@ def test_the_entry_point_runs_a_job_and_hands_one_back_on_sigterm(image, network
 
 
 def test_three_lines_add_tasks_which_run_as_the_user_on_a_read_only_root(app_image, network, etcd, namespace):
-    with node_of(app_image, network, etcd, namespace) as (node, client):
+    tmp = writable(network.folder / "tmp"), "/tmp", True
+    with node_of(app_image, network, etcd, namespace, [tmp]) as (node, client):
         seen = client.enqueue(Call("inspect", {})).result(60)
         assert seen == {"uid": 10001, "can write": False, "third": "3rd"}
 

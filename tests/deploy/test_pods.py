@@ -44,7 +44,8 @@ def accepted(pod):
 
 class TestTheDefaults:
     @pytest.fixture(scope="class")
-    def kubelet(self, api, app_image, debian_image, tmp_path_factory):
+    @classmethod
+    def kubelet(cls, api, app_image, debian_image, tmp_path_factory):
         with kubelet_for(api, app_image, debian_image, tmp_path_factory.mktemp("pods")) as kubelet:
             kubelet.namespace.deploy(QUICK, "--wait")
             yield kubelet
