@@ -74,7 +74,9 @@ async def test_a_late_watch_is_not_taken_for_a_wrong_clock(world):
     link.flowing.set()
     await asyncio.sleep(0.001)
     due = world.now() + 60
-    await world.wait(await world.enqueue(sleep.bind(0).options(delay=60), via=late))
+    job = await world.enqueue(sleep.bind(0).options(delay=60), via=late)
+    peer.cut = False
+    await world.wait(job)
     assert starts[0][3] >= due
 
 

@@ -21,7 +21,10 @@ def check(journal):
         checker.now = entry.time
         if handle := getattr(checker, f"on_{entry.kind}", None):
             handle(entry)
-    checker.finish()
+        if checker.problems:  # what follows would make no sense
+            break
+    else:
+        checker.finish()
     return checker.problems, checker.counts
 
 
@@ -90,7 +93,10 @@ class Checker:
 
     def on_start(self, entry):
         job = entry.queue, entry.id
-        record, life = self.live.get(job, {}), self.lives[job]
+        if job not in self.live:
+            self.expect(False, "G2: started a job that has ended, or was never stored", job)
+            return
+        record, life = self.live[job], self.lives[job]
         self.counts["attempts"] += 1
         self.expect(job not in self.running, "G3: two attempts at once", job)
         self.expect(entry.token > life.token, "G3: the fencing token did not rise", job)
