@@ -108,7 +108,7 @@ class Clocks:
             return
         if ping == self._ask:
             self._ask_revision = ctx.mirror.pings[key].revision
-        elif ping.lease != ctx.lease and ping.lease in ctx.catalog.leases:
+        elif ping.lease != ctx.lease and keys.node(ping.lease) in ctx.mirror.members:
             self._take_reading(ping)
             self._judge_all()
             self._must_answer |= ping.ask

@@ -193,3 +193,17 @@ async def test_a_load_that_breaks_off_does_not_hide_a_restore(world):
     link.store = MemoryStore()
     await world.store.commit([Change(puts=[("live/other", b"x")])])
     await asyncio.wait_for(restored.wait(), 5)
+
+
+@simulated
+async def test_a_ping_that_arrives_together_with_its_node_is_answered(world):
+    app, _, _ = sleeper_app(world)
+    link = LateWatch(world.store)
+    await world.start(app, store=link)
+    link.flowing.clear()
+    await world.store.commit([Change(puts=[("live/other", b"x")])])  # what follows comes in one batch
+    fast = await world.start(app, clock=lambda: world.now() + 3600)
+    await asyncio.sleep(0.1)
+    link.flowing.set()
+    await asyncio.sleep(0.1)
+    assert abs(fast.ctx.now() - world.now()) < 0.1
