@@ -91,7 +91,9 @@ def _summary(info: JobInfo, phase: str, full: bool) -> Iterator[RenderableType]:
             "Fallback for": info.fallback_for,
             "Queue": info.queue,
             "Step": f"{info.step} of the run {info.run_id}" if info.run_id else "",
-            "Attempt": f"{info.attempt:,} of {info.max_attempts:,}" if info.attempt else "",
+            "Attempt": f"{info.attempt:,} of {info.max_attempts:,}"
+            if info.attempt and not info.is_run
+            else "",
             "Node": info.node,
             "Priority": str(info.priority or ""),
             "Order key": info.order_key,

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Group, Parameter
-from cyclopts.types import ExistingFile
 
 from cluster.cli.values import Duration, Switch, Text
 from cluster.core.errors import InvalidInput
@@ -14,7 +13,16 @@ from cluster.core.errors import InvalidInput
 if TYPE_CHECKING:
     from cluster.client import BlockingClient
 
-File = Annotated[ExistingFile, Parameter(metavar="FILE")]
+
+def _check_readable(kind: object, file: Path | None) -> None:
+    try:
+        if file:
+            file.open("rb").close()
+    except OSError as error:
+        raise ValueError(f"cannot read {file}: {error.strerror}") from None
+
+
+File = Annotated[Path, Parameter(metavar="FILE", validator=_check_readable)]
 Name = Annotated[Text, Parameter(metavar="NAME")]
 
 

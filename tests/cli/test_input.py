@@ -77,7 +77,7 @@ def test_values_are_read_as_people_type_them(parse, text, value):
         ("limit q --rate fast", "50/s"),
         ("limit q --burst 2", "needs --rate"),
         ("status --address nonsense", "nonsense"),
-        ("status --token-file no-such-file", "does not exist"),
+        ("status --token-file no-such-file", "No such file"),
         ("doctor --repair", "needs --etcd"),
         ("doctor --etcd nonsense", "HOST:PORT"),
         ("node a:b", "needs --etcd"),
