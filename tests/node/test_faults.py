@@ -200,9 +200,11 @@ async def test_a_ping_that_arrives_together_with_its_node_is_answered(world):
     app, _, _ = sleeper_app(world)
     link = LateWatch(world.store)
     await world.start(app, store=link)
+    await world.start(app, name="fast")  # so that the first has just pinged, and will not again unasked
+    await asyncio.sleep(1)
     link.flowing.clear()
     await world.store.commit([Change(puts=[("live/other", b"x")])])  # what follows comes in one batch
-    fast = await world.start(app, clock=lambda: world.now() + 3600)
+    fast = await world.start(app, name="fast", clock=lambda: world.now() + 3600)
     await asyncio.sleep(0.1)
     link.flowing.set()
     await asyncio.sleep(0.1)
