@@ -8,7 +8,7 @@ DURATION ?= 600
 simulate: $(READY)  ## Check the guarantees in SEEDS simulated clusters; SEED=n replays one with a trace
 	$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED),--seeds $(SEEDS))
 
-chaos: $(READY)  ## Strike real nodes and etcd with faults for DURATION seconds; WITHOUT=watchdog must fail
+chaos: $(READY)  ## Strike real nodes and etcd with faults for DURATION seconds; WITHOUT=watchdog drops a guard
 	$(BIN)/python -m tests.chaos --duration $(DURATION) $(if $(SEED),--seed $(SEED)) $(if $(WITHOUT),--without $(WITHOUT))
 
 flood: $(READY)  ## Flood an etcd that has a 64 MB quota
