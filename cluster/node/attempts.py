@@ -22,6 +22,9 @@ from cluster.node.reader import Reader
 from cluster.node.recorder import Ended, Recorder
 from cluster.store.port import StoreError
 
+_MANY = 20  # outcomes that cost more to write than a txn of their own does
+_CLAIMS_LEAD = 0.001
+
 
 class Attempts:
     on_request: Callable[[Claim | None, Worker, FromExecutor], None]
@@ -172,10 +175,12 @@ class Attempts:
         if ended:
             for claim, _ in ended:
                 self._pool.used[claim.solo] -= 1
+            self._ctx.wake_claimer()  # first, so that its claims are submitted before the committer sends
             self._ctx.background.spawn(self._record(ended))
-            self._ctx.wake_claimer()
 
     async def _record(self, ended: list[Ended]) -> None:
+        if len(ended) >= _MANY:  # the next claims go ahead, and run while these outcomes are written
+            await asyncio.sleep(_CLAIMS_LEAD)
         await self._recorder.record(ended)
         self._let_go([claim for claim, _ in ended])
 
