@@ -165,7 +165,7 @@ class Backlog:
                 del group.queue.groups[group.task]
                 if not group.queue.groups:
                     del self.queues[group.queue.name]
-                    self.ready.queues.pop(group.queue.name, None)
+                    self.ready.forget(group.queue)
 
     def _start(self, entry: Entry, job: Job) -> None:
         self._move(entry, RUNNING)

@@ -78,7 +78,10 @@ class Claimer:
         now = ctx.advance()
         wake_at = ctx.backlog.next_deadline() if ctx.trusts_clock() else inf
         free = {SHARED: pool.free(SHARED), SOLO: pool.free(SOLO)}
-        if ctx.backlog.ready.queues and any(free.values()) and self.may_claim():
+        if (
+            any(free[solo] and queues for solo, queues in ctx.backlog.ready.queues.items())
+            and self.may_claim()
+        ):
             self._rounds += 1
             choice = Round(ctx, self._rounds, free, pool.allowance, now)
             if tickets := choice.pick():

@@ -7,7 +7,7 @@ after this node has had room for it for a while.
 
 from collections import deque
 from heapq import heapify, heappop, heappush
-from itertools import count
+from itertools import chain, count, zip_longest
 from math import inf
 
 from cluster.core import gates
@@ -42,17 +42,20 @@ class Round:
     def pick(self) -> list[Ticket[Entry]]:
         ready, free = self._ctx.backlog.ready, self._free
         ready.unpark_due(self._now)
-        turns = deque(ready.queues.values())
-        while turns and (slots := int(min(self._most, sum(free.values())))):
+        # A free slot of a kind that no job wants must not keep the round going through every queue.
+        kinds = [solo for solo in free if free[solo] and ready.queues[solo]]
+        lined_up = chain.from_iterable(zip_longest(*(ready.queues[solo].values() for solo in kinds)))
+        turns = deque(filter(None, lined_up))
+        while turns and (slots := int(min(self._most, sum(map(free.__getitem__, kinds))))):
             most = min(slots, max(_LEAST_TURN, slots // len(turns)))
             queue = turns.popleft()
             if taken := self._from_queue(queue, most):
                 self._most -= taken
-                ready.queues.move_to_end(queue.name)
+                ready.served(queue)
             if taken == most:
                 turns.append(queue)
             elif not queue.count(READY):
-                del ready.queues[queue.name]
+                ready.forget(queue)
         for rota in self._stolen_from:
             rota.wanted_since = self._now
         self.wake_at = min(self.wake_at, ready.next_unpark())

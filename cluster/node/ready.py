@@ -11,8 +11,8 @@ from cluster.node.lanes import Entry, Group, Lane, Queue, Rota, Traits
 
 class Ready:
     def __init__(self) -> None:
-        # Those that may have jobs for this node, the least recently served first.
-        self.queues: OrderedDict[str, Queue] = OrderedDict()
+        # Those that may have jobs for this node, the least recently served first; by `Rota.solo`.
+        self.queues: dict[bool, OrderedDict[str, Queue]] = {False: OrderedDict(), True: OrderedDict()}
         self._parked: dict[str, dict[Lane, None]] = {}
         self._timers: list[tuple[float, str]] = []
         self._timed: dict[str, float] = {}
@@ -25,7 +25,16 @@ class Ready:
             rota = group.rotas[rank, traits.alone, traits.avoid] = Rota(group, rank, traits)
         rota.add(entry)
         if group.spec:
-            self.queues[group.queue.name] = group.queue
+            self.queues[rota.solo][group.queue.name] = group.queue
+
+    def served(self, queue: Queue) -> None:
+        for queues in self.queues.values():
+            if queue.name in queues:
+                queues.move_to_end(queue.name)
+
+    def forget(self, queue: Queue) -> None:
+        for queues in self.queues.values():
+            queues.pop(queue.name, None)
 
     def remove(self, entry: Entry, popped: bool = False) -> None:
         """Call it once the entry's place is no longer READY."""
