@@ -4,7 +4,6 @@ import asyncio
 import os
 import threading
 from collections.abc import Coroutine
-from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -17,15 +16,24 @@ _loop: asyncio.AbstractEventLoop | None = None
 
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Blocks until `work` is done. Ctrl-C, or any other interruption, cancels it."""
-    future = asyncio.run_coroutine_threadsafe(work, _loop or _start())
+    loop = _loop or _start()
+    tasks: list[asyncio.Task[T]] = []
+    done = threading.Lock()
+    done.acquire()
+
+    def begin() -> None:
+        tasks.append(loop.create_task(work))
+        tasks[0].add_done_callback(lambda _: done.release())
+
+    # Not `run_coroutine_threadsafe`: an interruption inside it leaves work that nobody can cancel.
     try:
-        while not future.done():
-            with suppress(TimeoutError):
-                future.exception(_SIGNAL_CHECK)
-        return future.result()
-    finally:
-        future.cancel()
-        del future  # or the error that it holds would be in a cycle with this frame
+        loop.call_soon_threadsafe(begin)
+        while not done.acquire(timeout=_SIGNAL_CHECK):
+            pass
+    except BaseException:
+        loop.call_soon_threadsafe(lambda: tasks[0].cancel() if tasks else work.close())
+        raise
+    return tasks.pop().result()  # popped, or the error that it holds would be in a cycle with this frame
 
 
 def _start() -> asyncio.AbstractEventLoop:
