@@ -1,6 +1,7 @@
 """How full the store may get, as shares of its quota, and what gives way first."""
 
-EVICT_FROM = 0.35  # drop the oldest evictable jobs, and keep less history
+HURRY_FROM = 0.2  # keep less history
+EVICT_FROM = 0.35  # drop the oldest evictable jobs
 REFUSE_FROM = 0.5  # refuse new jobs; what is left lets the accepted ones finish
 HOLD_FROM = 0.8  # start nothing more: results that must be kept would fill the store
 
@@ -12,20 +13,27 @@ _GROWTH = 300  # bytes more that a job takes once it has finished
 
 def history_to_keep(full: int, quota: int, backlog: int) -> float:
     """Seconds. Never so few that compaction would abort a joining node's load again and again."""
-    if full < EVICT_FROM * quota:
+    if full < HURRY_FROM * quota:
         return HISTORY
     return max(10.0 if full < 0.9 * REFUSE_FROM * quota else 0.5, backlog / _LOAD_RATE)
 
 
-def fullness(used: int, unfinished: int, finished: int) -> int:
+def must_evict(full: int, quota: int, jobs: int, recent_jobs: int) -> bool:
+    """Removed jobs take room until a compaction. Counting them as gone keeps eviction from overshooting."""
+    expected = full * jobs / recent_jobs if recent_jobs else full
+    return expected >= EVICT_FROM * quota or full >= (EVICT_FROM + REFUSE_FROM) / 2 * quota
+
+
+def fullness(used: int, unfinished: int, recent_jobs: int) -> int:
     """What the shares are measured against: bytes in use, and what accepted jobs will add.
 
     Large values count twice. To drop an old record etcd copies the values beside it, so one
-    compaction can need as much room again as they all take.
+    compaction can need as much room again as they all take. `recent_jobs` is the most that there
+    have lately been, or the remains of removed jobs would pass for large values.
     """
-    return used + unfinished * _GROWTH + max(0, used - (unfinished + finished) * _SMALL_JOB)
+    return used + unfinished * _GROWTH + max(0, used - recent_jobs * _SMALL_JOB)
 
 
 def cost(payload_bytes: int) -> int:
     """Roughly what a new job adds to the store's fullness, before compaction."""
-    return fullness(600 + payload_bytes + payload_bytes // 4, 1, 0)
+    return fullness(600 + payload_bytes + payload_bytes // 4, 1, 1)

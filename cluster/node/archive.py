@@ -46,7 +46,7 @@ class Archive:
         if not ctx.trusts_clock():
             return inf
         # Eviction is expiry brought forward, but never into the time in which a client may resend.
-        early = DEFAULT_KEEP - RESEND_WINDOW if self._space.is_tight() else 0.0
+        early = DEFAULT_KEEP - RESEND_WINDOW if self._space.must_evict() else 0.0
         due = sorted(
             (expires - (early if evictable else 0), key, evictable)
             for key, stored in ctx.mirror.tallies.items()

@@ -30,6 +30,8 @@ class Space:
         self._admitted = 0  # bytes, ever
         self._counted = 0  # of those, what `used` includes
         self._samples: deque[tuple[float, int, int]] = deque()  # time, revision, bytes admitted
+        self._job_counts: deque[tuple[float, int]] = deque()
+        self._recent_jobs = 0  # the most of those
         self._compacted = 0
         self._compacted_at = ctx.loop.time()
         self._used_after_compaction = 0
@@ -40,8 +42,8 @@ class Space:
         self._compactor = ctx.background.duty("compacting etcd", self._compact)
         ctx.mirror.on_change.append(lambda: self._meter.wake_in(self._busy_interval()))
 
-    def is_tight(self) -> bool:
-        return self._full >= space.EVICT_FROM * self.quota
+    def must_evict(self) -> bool:
+        return self._is_tight() and space.must_evict(self._full, self.quota, self._jobs(), self._recent_jobs)
 
     def holds_claims(self) -> bool:
         return self._waiting > 0 or self._full >= space.HOLD_FROM * self.quota
@@ -89,6 +91,13 @@ class Space:
             self.used, self.quota, limit, backlog, self._ctx.config.max_backlog, self.admit(0, 0)
         )
 
+    def _jobs(self) -> int:
+        finished = sum(tally.record.count for tally in self._ctx.mirror.tallies.values())
+        return len(self._ctx.backlog.entries) + finished
+
+    def _is_tight(self) -> bool:
+        return self._full >= space.EVICT_FROM * self.quota
+
     def _is_full(self) -> bool:
         return self._full >= space.REFUSE_FROM * self.quota
 
@@ -103,7 +112,7 @@ class Space:
     async def _measure(self) -> float:
         ctx = self._ctx
         now, admitted = ctx.loop.time(), self._admitted
-        was = self._is_full(), self.is_tight(), self.holds_claims()
+        was = self._is_full(), self.must_evict(), self.holds_claims()
         try:
             usage = await ctx.store.usage()
         except StoreDenied as error:
@@ -112,8 +121,11 @@ class Space:
             self._counted = self._admitted
             return 0
         self.used, self.quota = usage.used, usage.quota or ctx.config.store_quota
-        finished = sum(tally.record.count for tally in ctx.mirror.tallies.values())
-        self._full = space.fullness(self.used, len(ctx.backlog.entries), finished)
+        self._job_counts.append((now, self._jobs()))
+        while self._job_counts[0][0] < now - space.HISTORY:
+            self._job_counts.popleft()
+        self._recent_jobs = max(jobs for _, jobs in self._job_counts)
+        self._full = space.fullness(self.used, len(ctx.backlog.entries), self._recent_jobs)
         self._counted = next(
             (old for time, _, old in reversed(self._samples) if time <= now - _LAG), self._counted
         )
@@ -123,7 +135,7 @@ class Space:
         self._samples.append((now, usage.revision, admitted))
         while len(self._samples) > 2 and self._samples[1][0] < now - space.HISTORY:
             self._samples.popleft()
-        if was != (self._is_full(), self.is_tight(), self.holds_claims()):
+        if was != (self._is_full(), self.must_evict(), self.holds_claims()):
             if was[0] != self._is_full():
                 news = (
                     "refusing new jobs: etcd is too full" if self._is_full() else "accepting new jobs again"
@@ -134,7 +146,7 @@ class Space:
         self._compactor.wake()
         if self._unmeasured() > self.quota / 50:
             return _LAG / 2
-        return self._busy_interval() if self.is_tight() or self._admitted > self._counted else _IDLE_INTERVAL
+        return self._busy_interval() if self._is_tight() or self._admitted > self._counted else _IDLE_INTERVAL
 
     async def _compact(self) -> float:
         ctx = self._ctx
@@ -144,7 +156,9 @@ class Space:
         revision = next((revision for time, revision, _ in reversed(self._samples) if time <= now - keep), 0)
         self._used_after_compaction = min(self._used_after_compaction, self.used)
         has_grown = self.used - self._used_after_compaction > self.quota / 100
-        is_worth_it = revision - self._compacted >= (1 if self.is_tight() or has_grown else _WORTH_COMPACTING)
+        is_worth_it = revision - self._compacted >= (
+            1 if self._is_tight() or has_grown else _WORTH_COMPACTING
+        )
         if is_worth_it and now - self._compacted_at >= keep:
             try:
                 await ctx.store.compact(revision)
@@ -153,9 +167,6 @@ class Space:
                 log.warning(
                     "etcd does not let this node compact: turn on its auto-compaction", error=str(error)
                 )
-            self._compacted, self._compacted_at, self._used_after_compaction = (
-                revision,
-                ctx.loop.time(),
-                self.used,
-            )
+            self._compacted, self._compacted_at = revision, ctx.loop.time()
+            self._used_after_compaction = self.used
         return inf

@@ -79,6 +79,6 @@ class Store(Protocol):
     async def usage(self) -> Usage: ...
 
     async def compact(self, revision: int) -> None:
-        """Drops history before `revision`. Does nothing if it is gone already."""
+        """Drops history before `revision`, if it is not gone. The one call that may take minutes."""
 
     async def close(self) -> None: ...

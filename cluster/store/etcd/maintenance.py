@@ -59,7 +59,7 @@ class Maintenance:
             statuses = await asyncio.gather(*map(read_status, members.all))
             revision = max(status.header.revision for status in statuses)
             say(f"compacting history up to revision {revision}")
-            await compact(members, revision, wait=True)
+            await compact(members, revision)
             # One at a time, since it blocks the member, and the leader last.
             for member, _ in sorted(zip(members.all, statuses, strict=True), key=lambda m: _leads(m[1])):
                 say(f"defragmenting {member.address}")

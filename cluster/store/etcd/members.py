@@ -77,7 +77,7 @@ class Members:
             errors.setdefault(asked.address, StoreError(f"etcd at {asked.address}: no answer in time"))
         raise unreachable(errors)
 
-    async def tell(self, method: str, request: Any) -> Any:
+    async def tell(self, method: str, request: Any, timeout: float = 0) -> Any:
         """For writes. One is sent again only if it is known not to have been taken."""
         clock = asyncio.get_running_loop().time
         give_up = clock() + self._patience
@@ -86,7 +86,7 @@ class Members:
                 await self.find_one()  # a write that fails to connect looks like one that was cut off
             member = self.current
             try:
-                return await member.call(method, request, self.timeout)
+                return await member.call(method, request, timeout or self.timeout)
             except MemberFailed as error:
                 self.leave(member)
                 if not isinstance(error, NotTaken) or clock() > give_up:

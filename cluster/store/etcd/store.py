@@ -22,6 +22,7 @@ RENEW_TIMEOUT = 2.0
 RENEW_HEDGE = 0.25  # a TTL may be as short as 2 s
 QUOTA_SECONDS = 60.0  # how long a member's quota is remembered
 PARALLEL_READS = 8
+COMPACT_TIMEOUT = 240.0
 
 
 class EtcdStore:
@@ -123,10 +124,11 @@ class EtcdStore:
         return Usage(status.dbSizeInUse, quota, status.header.revision)
 
 
-async def compact(members: Members, revision: int, *, wait: bool = False) -> None:
-    """With `wait`, returns only once the space is free."""
+async def compact(members: Members, revision: int) -> None:
+    """Returns once the space is free. etcd queues compactions, and each walks every key."""
     try:
-        await members.tell("Compact", rpc.CompactionRequest(revision=revision, physical=wait))
+        request = rpc.CompactionRequest(revision=revision, physical=True)
+        await members.tell("Compact", request, max(COMPACT_TIMEOUT, members.timeout))
     except HistoryLost as error:
         if "compacted" not in str(error):
             raise
