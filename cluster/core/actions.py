@@ -44,12 +44,12 @@ def act(
     if action == "delete":
         return writes.remove(key, revision, job), job
     if action == "retry":
-        revived = lifecycle.revive(job, fresh)
+        revived = lifecycle.revive(job, fresh, now)
         return writes.bring_back(key, revision, job, revived), revived
     if action == "cancel":
         job = lifecycle.cancel(job, state == "running", settings, now)
     else:
-        job = replace(job, due=UNSET)
+        job = replace(job, due=UNSET, readied=now)
     return writes.update(key, revision, job), job
 
 

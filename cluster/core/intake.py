@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cluster.core import limits
 from cluster.core.checks import arguments_of, check_count, check_json_size, check_name, check_seconds
 from cluster.core.errors import InvalidInput, UnknownTask, suggest
+from cluster.core.lifecycle import expiry_of
 from cluster.core.policy import Options, TaskSpec, settings_of
 from cluster.core.records import UNSET, Job
 from cluster.core.requests import NewJob
@@ -46,10 +47,8 @@ def new_job(request: NewJob, tasks: Tasks, generated_id: str, now: float) -> Job
 
 def apply_task(job: Job, spec: TaskSpec | None, arguments: Arguments | None) -> Job:
     """Fills in what decides a new job's place in line. Without `arguments`, a node stamps it later."""
-    if job.options or (spec and spec.options):
-        settings = settings_of(job.options, spec.options if spec else None)
-        expires = max(job.due, job.created) + settings.expires if settings.expires else UNSET
-        job = replace(job, priority=settings.priority, expires=expires, order_key=settings.order_key or "")
+    if job.options or not spec or spec.options:
+        job = _place(job, spec)
     if spec and arguments is not None and needs_stamp(job, spec):
         job = stamp(job, spec, arguments)
     return job
@@ -92,7 +91,9 @@ def key_names(spec: TaskSpec) -> list[str]:
 
 
 def needs_stamp(job: Job, spec: TaskSpec) -> bool:
-    """Whether the record lacks an argument's value that the task's gates or ordering go by."""
+    """Whether the record lacks its task's priority or expiry, or a key for its gates or ordering."""
+    if job.unplaced and spec.options and (spec.options.priority or spec.options.expires):
+        return True
     if spec.order_by and not job.order_key:
         return True
     if not (spec.limit or spec.rate or spec.breaker):
@@ -101,10 +102,25 @@ def needs_stamp(job: Job, spec: TaskSpec) -> bool:
 
 
 def stamp(job: Job, spec: TaskSpec, arguments: Arguments) -> Job:
+    if job.unplaced:
+        job = _place(job, spec)
+    if spec.key_defaults:
+        arguments = {**arguments_of(spec.key_defaults), **arguments}
     # Keys that another version of the task needs stay, so two versions never undo each other.
     found = dict(job.keys) | {name: _key_text(arguments, name) for name in key_names(spec)}
     order_key = job.order_key or (_key_text(arguments, spec.order_by) if spec.order_by else "")
     return replace(job, keys=tuple(sorted(found.items())), order_key=order_key)
+
+
+def _place(job: Job, spec: TaskSpec | None) -> Job:
+    settings = settings_of(job.options, spec.options if spec else None)
+    return replace(
+        job,
+        priority=settings.priority,
+        expires=expiry_of(job, settings),
+        order_key=job.order_key or settings.order_key or "",
+        unplaced=not spec,
+    )
 
 
 def _key_text(arguments: Arguments, name: str) -> str:

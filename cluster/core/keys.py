@@ -21,6 +21,7 @@ BLOB = "kept/blob/"
 LEDGER = "kept/ledger/"
 
 _is_plain = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
+_is_node = re.compile(NODE + "[0-9a-f]{1,16}").fullmatch
 _END_OF_TIME = 10**17 - 1  # microseconds
 
 
@@ -40,8 +41,9 @@ def node(lease: int) -> str:
     return f"{NODE}{lease:x}"
 
 
-def lease_of(node_key: str) -> int:
-    return int(node_key[len(NODE) :], 16)
+def lease_of(key: str) -> int:
+    """0 for a key that is no node's."""
+    return int(key[len(NODE) :], 16) if _is_node(key) else 0
 
 
 def job(queue: str, id: str) -> str:

@@ -52,6 +52,13 @@ def is_expired(job: Job, now: float) -> bool:
     return job.state is not None and job.finished + job.keep <= now
 
 
+def expiry_of(job: Job, settings: Settings) -> float:
+    """Only a job that has never started, and that no operator has readied, can expire."""
+    if not settings.expires or job.attempt or job.readied:
+        return UNSET
+    return job.ready_at + settings.expires
+
+
 def claim(job: Job, lease: int, node: str, now: float, holds: tuple[str, ...] = ()) -> Job:
     if job.owner:
         job = _lose_with_node(job, now)
@@ -71,6 +78,7 @@ def claim(job: Job, lease: int, node: str, now: float, holds: tuple[str, ...] = 
 def unclaim(job: Job, settings: Settings, now: float) -> Job:
     """Takes back a claim whose attempt never started."""
     job = _requeue(replace(job, attempt=job.attempt - 1, started=UNSET), job.due)
+    job = replace(job, expires=expiry_of(job, settings))
     return cancel(job, False, settings, now) if job.cancel else job
 
 
@@ -142,7 +150,7 @@ def finish(job: Job, state: FinalState, error: Failure | None, settings: Setting
     )
 
 
-def revive(job: Job, fresh: bool) -> Job:
+def revive(job: Job, fresh: bool, now: float) -> Job:
     """A retry by hand: the original call, with full budgets. Raises WrongState for some runs."""
     if job.run:
         return resume(job)
@@ -152,7 +160,7 @@ def revive(job: Job, fresh: bool) -> Job:
     if fresh:
         job = replace(job, attempt=0, history=(), error=None, checkpointed=False, node="", started=UNSET)
     job = replace(job, state=None, finished=UNSET, keep=UNSET, expires=UNSET, progress="")
-    return replace(job, errors=0, losses=0, alone=False, due=UNSET)
+    return replace(job, errors=0, losses=0, alone=False, due=UNSET, readied=now)
 
 
 def failure_hook(job: Job, id: str) -> Job:

@@ -183,3 +183,4 @@ class TaskSpec(Value, frozen=True):
     order_by: str = ""  # the argument whose value is the ordering key
     schedules: tuple[SchedulePolicy, ...] = ()
     on_failure: bool = False
+    key_defaults: str = ""  # a payload of the defaults of the arguments that gates and ordering go by

@@ -80,7 +80,9 @@ class Job(Record, frozen=True):
     # Where it stands in line.
     priority: int = 0
     due: float = UNSET  # 0 when never delayed, so that no clock can hold it back
+    readied: float = UNSET  # when it was retried or run by hand; this never holds it back
     expires: float = UNSET  # 0 once it has started
+    unplaced: bool = False  # no live node had its task, whose priority and expiry are still to apply
     order_key: str = ""
     keys: tuple[tuple[str, str], ...] = ()  # the arguments that its gates are keyed by
     avoid: str = ""  # the signature of a task version that could not decode the payload
@@ -114,6 +116,10 @@ class Job(Record, frozen=True):
     keep: float = UNSET
     evictable: bool = False  # succeeded, with a generated id and default retention
     result: str = ""  # empty after a success: in the blob that `keys.result_of` names
+
+    @property
+    def ready_at(self) -> float:
+        return self.due or self.readied or self.created
 
     @property
     def uid(self) -> str:

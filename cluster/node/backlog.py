@@ -83,9 +83,7 @@ class Backlog:
         if job.priority or job.keys or job.alone or job.avoid or job.order_key:
             traits = Traits(job.priority, job.keys, job.alone, job.avoid, job.order_key)
             self.alone += bool(job.alone and group.spec)
-        entry = self.entries[key] = Entry(
-            job.due or job.created, key, item.revision, GONE, group, traits, job
-        )
+        entry = self.entries[key] = Entry(job.ready_at, key, item.revision, GONE, group, traits, job)
         if job.order_key:
             name = (job.queue, job.order_key)
             line = self.lines.get(name) or self.lines.setdefault(name, Line())
@@ -185,7 +183,7 @@ class Backlog:
             entry.expires = job.expires
             self._expiring.push((job.expires, entry))
         spec = entry.group.spec
-        if spec and (entry.group.is_gated or spec.order_by) and needs_stamp(job, spec):
+        if spec and (entry.group.is_gated or spec.order_by or job.unplaced) and needs_stamp(job, spec):
             self.give_chore(entry, "stamp")
         elif job.due > self._horizon:
             self._move(entry, DELAYED)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 
 from cluster.core import intake, keys, lifecycle, limits, space, writes
 from cluster.core.changes import Item
@@ -110,7 +111,7 @@ class Enqueuer:
                 verdicts[index] = plan
             elif key in planned:
                 later.append(one)
-            elif refusal := self._refusal(job):
+            elif refusal := self.refusal(job, adds_one=not (item and item.key == key)):
                 if found is None:  # a duplicate is still told that it is one
                     later.append(one)
                 else:
@@ -168,10 +169,12 @@ class Enqueuer:
             return writes.create_over(key, job, old, stored.revision)
         return Enqueued(job.queue, job.id, self._ctx.state_of(old), duplicate=old.uid != job.uid)
 
-    def _refusal(self, job: Job) -> str:
+    def refusal(self, job: Job, adds_one: bool = True) -> str:
+        """Why there is no room for a job, or nothing. One that replaces another is under every cap."""
         ctx = self._ctx
         if (
-            ctx.mirror.gates
+            adds_one
+            and ctx.mirror.gates
             and (gate := ctx.mirror.gates.record(keys.queue_gate(job.queue)))
             and gate.max_backlog
         ):
@@ -181,7 +184,7 @@ class Enqueuer:
                     f"the queue {job.queue!r} is at its cap of {gate.max_backlog:,} unfinished jobs: "
                     "try again once some have finished, or raise the cap with `jobcluster limit`"
                 )
-        return self._space.admit(space.cost(len(job.payload)), self._unseen_total)
+        return self._space.admit(space.cost(len(job.payload)), self._unseen_total if adds_one else -inf)
 
     async def _forget_once_seen(self, unseen: Counter[str], revision: int) -> None:
         await self._ctx.mirror.reached(revision, timeout=60)

@@ -162,8 +162,10 @@ class Mirror:
     def _settle(self) -> None:
         members_changed, self._members_changed = self._members_changed, False
         if members_changed:
-            members = {keys.lease_of(key): stored.record for key, stored in self.members.items()}
-            unreadable = {keys.lease_of(key) for key in self.unreadable if key.startswith(keys.NODE)}
+            members = {
+                lease: one.record for key, one in self.members.items() if (lease := keys.lease_of(key))
+            }
+            unreadable = set(map(keys.lease_of, self.unreadable)) - {0}
             self._catalog.update(self._lease(), frozenset(members.keys() | unreadable), members)
         self.backlog.settle(members_changed)
         for listener in (*(self.on_members if members_changed else ()), *self.on_change):

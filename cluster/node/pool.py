@@ -7,6 +7,7 @@ from math import inf
 
 import structlog
 
+from cluster.core import words
 from cluster.core.errors import StartupError
 from cluster.core.frames import Exit, FromExecutor, Stopping, ToExecutor
 from cluster.executor.port import FENCED, Executor, Launcher
@@ -17,6 +18,7 @@ log = structlog.get_logger()
 
 SHARED, SOLO = False, True
 
+_LAUNCH_WAIT = 300.0
 _EXIT_WAIT = 5.0
 _IDLE_SOLO = 30.0
 _MEMORY_INTERVAL = 1.0
@@ -166,6 +168,8 @@ class Pool:
             SHARED: self._needs[SHARED] and (not self._shared or self._shared.worn),
             SOLO: solos - len(self._solos),
         }
+        if max(missing.values()) <= 0:
+            self.problem = ""
         for solo, count in missing.items():
             for _ in range(count - self._launching[solo]):
                 self._launching[solo] += 1
@@ -178,10 +182,12 @@ class Pool:
 
     async def _replace(self, solo: bool) -> None:
         try:
-            await self._launch(solo)
+            async with asyncio.timeout(_LAUNCH_WAIT):
+                await self._launch(solo)
             self.problem = ""
-        except StartupError as error:
-            self.problem = f"cannot start an executor: {error}"
+        except (StartupError, TimeoutError) as error:
+            cause = str(error) or f"the app had not loaded after {words.span(_LAUNCH_WAIT)}"
+            self.problem = f"cannot start an executor: {cause}"
             log.error(self.problem)
             self._changed.notify()
             await asyncio.sleep(2)

@@ -154,7 +154,7 @@ class Recorder:
                 if claim.ref:
                     stats.run.observe(now - claim.began)
                     if job.due or job.attempt == 1:  # else it was taken over, and did not wait since then
-                        stats.wait.observe(max(0, job.started - (job.due or job.created)))
+                        stats.wait.observe(max(0, job.started - job.ready_at))
                 if claim.spec.breaker:
                     self._breakers.note(claim, outcome)
 

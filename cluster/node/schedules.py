@@ -6,7 +6,7 @@ import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cluster.core import intake, keys, space, ticks, writes
+from cluster.core import intake, keys, ticks, writes
 from cluster.core.changes import Change
 from cluster.core.codec import encode
 from cluster.core.errors import InvalidInput, NotFound, suggest
@@ -16,8 +16,8 @@ from cluster.core.requests import NewJob
 from cluster.core.views import ScheduleInfo
 from cluster.node.context import Context
 from cluster.node.duty import all_of
+from cluster.node.enqueuer import Enqueuer
 from cluster.node.reader import Reader
-from cluster.node.space import Space
 
 log = structlog.get_logger()
 
@@ -32,8 +32,8 @@ class Declared(Struct, frozen=True):
 
 
 class Schedules:
-    def __init__(self, ctx: Context, reader: Reader, space: Space) -> None:
-        self._ctx, self._reader, self._space = ctx, reader, space
+    def __init__(self, ctx: Context, reader: Reader, enqueuer: Enqueuer) -> None:
+        self._ctx, self._reader, self._enqueuer = ctx, reader, enqueuer
         self._declared: dict[str, dict[str, Declared]] = {}  # by name and version
         self._outranked_since: dict[str, float] = {}
         self._next: dict[str, tuple[SchedulePolicy, float, float]] = {}  # with the cursor that it follows
@@ -163,7 +163,7 @@ class Schedules:
             except InvalidInput as error:
                 skipped = str(error)
             else:
-                if self._space.admit(space.cost(len(job.payload)), 0):
+                if self._enqueuer.refusal(job):
                     return now + 1
                 moved = replace(moved, last_queue=job.queue, last_id=job.id)
                 if await self._reader.find([job_key]) == [None]:

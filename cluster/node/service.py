@@ -48,12 +48,12 @@ class Service:
         self._jobs = Jobs(ctx, reader)
         self._listing = Listing(ctx, reader, self._jobs)
         self._overview = Overview(ctx, clocks)
-        self._runs = Runs(ctx, reader, self._jobs, enqueuer)
+        self._runs = Runs(ctx, reader, self._jobs, enqueuer, space)
         self._admin = Admin(ctx, reader, self._jobs, self._listing, self._overview, self._runs)
         self._why = Why(ctx, clocks, space)
         self._events = Events(ctx)
         self._activity = Activity(ctx)
-        self._schedules = Schedules(ctx, reader, space)
+        self._schedules = Schedules(ctx, reader, enqueuer)
 
     async def enqueue(self, jobs: Sequence[NewJob]) -> list[Enqueued | ClusterError]:
         await self._loaded()
@@ -70,10 +70,11 @@ class Service:
 
     async def wait_any(self, jobs: Sequence[tuple[str, str]]) -> list[tuple[int, JobInfo | ClusterError]]:
         """Once one has finished or is gone: those that have, by index."""
+        await (self._loaded() if all(queue for queue, _ in jobs) else self._current())
         job_keys = []
         for index, (queue, id) in enumerate(jobs):
             try:
-                job_keys.append(await self._key(queue, id))
+                job_keys.append(await self._jobs.key_of(queue, id))
             except Unavailable:
                 raise
             except ClusterError as error:

@@ -68,7 +68,7 @@ class Space:
             self._meter.wake()
             await self._changed.until(lambda: self._unmeasured() <= self.quota / 10 or self._is_full(), 2)
 
-    def admit(self, cost: int, unseen_jobs: int) -> str:
+    def admit(self, cost: int, unseen_jobs: float) -> str:
         """Why a new job is refused, or nothing."""
         if len(self._ctx.backlog.entries) + unseen_jobs >= self._ctx.config.max_backlog:
             return (

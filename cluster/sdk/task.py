@@ -65,7 +65,6 @@ class Task(Generic[P, R]):
             self._schedules = _listed(options.get("schedule") or ())
             self.outline = self._outline(options)
             keys = self._check_gates()
-        # The node sees only the payload, so a default that a gate is keyed by must be written out.
         self._keyed_defaults = {key: value for key, value in self.signature.defaults.items() if key in keys}
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
@@ -92,7 +91,9 @@ class Task(Generic[P, R]):
         with naming(self.name):
             _ = self.signature.result
             schedules = tuple(map(self._with_payload, self._schedules, self.outline.schedules))
-            specs = [replace(self.outline, signature=self.signature.digest(), schedules=schedules)]
+            keyed, digest = self._keyed_defaults, self.signature.digest()
+            defaults = self.signature.dump(keyed, self.signature.required)[0] if keyed else ""
+            specs = [replace(self.outline, signature=digest, schedules=schedules, key_defaults=defaults)]
         if self.on_failure:
             name, kind = self.name + HOOK_SUFFIX, self._kind(self.on_failure)
             specs.append(
@@ -115,9 +116,6 @@ class Task(Generic[P, R]):
         return f"<Task {self.name!r} in queue {self.queue!r}>"
 
     def _bind(self, arguments: Mapping[str, Any], left_open: Collection[str]) -> Call[R]:
-        if self._keyed_defaults:
-            defaults = {key: value for key, value in self._keyed_defaults.items() if key not in left_open}
-            arguments = {**defaults, **arguments}
         payload, placeholders = self.signature.dump(arguments, left_open)
         return Call.of(NewJob(self.name, payload, self.queue), self, placeholders)
 

@@ -218,3 +218,11 @@ async def test_an_open_breaker_can_send_jobs_to_their_fallback(world):
 
     await world.start(app)
     assert await world.result(charge.bind()) == "BreakerOpen"
+
+
+@simulated
+async def test_an_argument_left_to_its_default_has_the_defaults_key(world):
+    meter = Meter(world, limit=Limit(1, key="tenant"))
+    await world.start(meter.app)
+    await world.wait_all(await world.enqueue(Call("work", {}), meter.work.bind(), meter.work.bind("")))
+    assert meter.peak[""] == 1

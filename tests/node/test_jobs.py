@@ -319,3 +319,35 @@ async def test_a_backlog_too_large_to_hold_is_read_again_when_claimed(world, mon
     assert sum(entry.job is None for entry in node.ctx.backlog.entries.values()) > 250
     await world.wait_all(jobs)
     assert sorted(ran) == list(range(300))
+
+
+@simulated
+async def test_a_tasks_priority_and_expiry_apply_to_jobs_stored_before_any_node_had_it(world):
+    new = App()
+
+    @new.task(priority=7, expires=30)
+    async def later() -> None:
+        pass
+
+    await world.start(echo_app()[0])
+    stale = await world.enqueue(Call("later", {}).options(queue="default"))
+    await asyncio.sleep(60)
+    fresh = await world.enqueue(Call("later", {}).options(queue="default"))
+    await world.start(new)
+    assert (await world.wait(stale)).error.type == "Expired"
+    info = await world.wait(fresh)
+    assert (info.state, info.priority) == ("succeeded", 7)
+
+
+@simulated
+async def test_a_job_run_by_hand_has_waited_only_since_then_and_a_replace_fits_under_a_cap(world):
+    app, echo, _ = echo_app()
+    await world.start(app, max_backlog=1)
+    await world.service.update_queue("default", QueueUpdate(paused=True, max_backlog=1))
+    call = echo.bind(1).options(id="save", delay=9999, replace=True)
+    await world.enqueue(call)
+    assert (await world.enqueue(call)).replaced
+    await asyncio.sleep(900)
+    await world.service.act("run_now", "default", "save")
+    await asyncio.sleep(5)
+    assert round((await world.service.queues("default"))[0].oldest_waiting) == 5

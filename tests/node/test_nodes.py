@@ -251,3 +251,34 @@ async def test_a_node_whose_clock_is_far_ahead_starts_nothing_early_and_says_why
     assert [round(node.clock_offset) for node in await world.service.nodes()] == [0, 0, 3600]
     await world.wait_all(jobs)
     assert all(due - 0.01 <= time < due + 1 for *_, time in starts)
+
+
+@simulated
+async def test_a_stray_key_among_the_nodes_stops_nothing(world):
+    app, sleep, _ = sleeper_app(world)
+    await world.store.commit([Change(puts=[(keys.NODE + "stray", b"?")])])
+    await world.start(app)
+    assert await world.result(sleep.bind(0)) == "node-1"
+
+
+@simulated
+async def test_a_replacement_executor_that_hangs_fails_readiness_and_is_tried_again(world):
+    starts = []
+
+    async def lifespan():
+        starts.append(1)
+        await asyncio.sleep(10_000 if len(starts) == 2 else 0)
+        yield
+
+    app = App(lifespan=lifespan)
+
+    @app.task
+    async def work() -> int:
+        return 1
+
+    node = await world.start(app)
+    await world.store.revoke(node.ctx.lease)
+    await asyncio.sleep(301)
+    assert "had not loaded" in node.why_unready()
+    assert await world.result(work.bind()) == 1
+    assert not node.why_unready()

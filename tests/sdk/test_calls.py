@@ -142,11 +142,11 @@ def test_extra_keyword_arguments_are_checked_too():
         tag.bind(b="x")
 
 
-def test_a_default_that_a_gate_is_keyed_by_is_written_out():
+def test_a_default_that_a_gate_is_keyed_by_is_told_to_the_node():
     @App().task(limit=Limit(1, key="tenant"))
     def work(tenant: str = "main", size: int = 1): ...
 
-    assert work.bind().request().payload == '{"tenant":"main"}'
+    assert work.specs()[0].key_defaults == '{"tenant":"main"}'
 
 
 @pytest.mark.parametrize(

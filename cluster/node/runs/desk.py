@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cluster.core import keys, writes
 from cluster.core.changes import Put
 from cluster.core.codec import BadRecord, decode
-from cluster.core.errors import WrongState
+from cluster.core.errors import Unavailable, WrongState
 from cluster.core.graph import NewRun, RunInfo
 from cluster.core.records import Job
 from cluster.core.requests import Enqueued
@@ -22,12 +22,14 @@ from cluster.node.jobs import Jobs
 from cluster.node.reader import Reader, readable
 from cluster.node.runs.folder import Folder
 from cluster.node.runs.kits import Kits
+from cluster.node.space import Space
 
 _SALT_BITS = 96
 
 
 class Runs:
-    def __init__(self, ctx: Context, reader: Reader, jobs: Jobs, enqueuer: Enqueuer) -> None:
+    def __init__(self, ctx: Context, reader: Reader, jobs: Jobs, enqueuer: Enqueuer, space: Space) -> None:
+        self._space = space
         self._ctx, self._reader, self._jobs, self._enqueuer = ctx, reader, jobs, enqueuer
         self.kits = Kits(ctx.store, reader)
         Folder(ctx, reader, self.kits)
@@ -82,6 +84,8 @@ class Runs:
             if not state or state.phase != "loading":
                 return
             for part in parts:
+                if not await self._space.reserve(len(part[1])):
+                    raise Unavailable("this node lost its lease while waiting for room in etcd")
                 await writer.commit_or_raise([Write([(key, stored.revision)], [part])])
             state = replace(state, phase="running", more=True, folder=self._ctx.lease)
             await writer.commit_or_raise(
