@@ -82,7 +82,9 @@ class TestTheDefaults:
         refusal = member.exec("env", "-u", "ETCDCTL_CERT", "-u", "ETCDCTL_KEY", *read, status=1)
         assert "/node/" not in refusal
         logs = "".join(pod.container.output() for pod in kubelet.live("etcd"))
-        assert re.search("certificate required|bad certificate|didn't provide a certificate", refusal + logs)
+        # In TLS 1.3 the server refuses after the client's handshake has ended, so a write may fail first.
+        causes = "certificate required|bad certificate|provide a certificate|broken pipe|reset by peer"
+        assert re.search(causes, refusal + logs)
 
     def test_a_rolling_restart_under_load_loses_no_job_and_spends_no_attempt(self, kubelet, producer):
         old = kubelet.live("node")
@@ -126,10 +128,11 @@ class TestTheDefaults:
         healthy.exec("etcdctl", "member", "remove", line.partition(",")[0])
         done = namespace.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set=etcd.clusterState=existing")
         assert done.returncode == 0, done.stderr
+        namespace.kubectl("delete", f"pvc/data-{lost.name}", f"pod/{lost.name}", "--wait=false")
+        kubelet.wait(lambda: lost.gone, "the old pod's end")
         url = f"https://{lost.name}.{NAME}-etcd.{namespace.name}.svc:2380"
         add = f"until etcdctl member add {lost.name} --peer-urls={url}; do sleep 1; done"
         healthy.exec("sh", "-c", add)
-        namespace.kubectl("delete", f"pvc/data-{lost.name}", f"pod/{lost.name}", "--wait=false")
 
         assert healthy in kubelet.wait_ready("etcd", unlike=[lost])
         assert "kept" in kubelet.pod(lost.name).exec(
