@@ -61,6 +61,11 @@ def update(key: str, revision: int, job: Job, result: str = "") -> Write:
     return Write([(key, revision)], puts, (key,), (), job)
 
 
+def owner_is_gone(job: Job) -> list[Guard]:
+    """What a write must guard if it takes a job from its owner."""
+    return [(keys.node(job.owner), ABSENT)] if job.owner else []
+
+
 def bring_back(key: str, revision: int, old: Job, job: Job) -> Write:
     """Makes a finished job unfinished again."""
     kept = keys.kept(key)

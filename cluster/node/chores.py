@@ -11,7 +11,7 @@ from cluster.core.records import Job
 from cluster.node.attempts import Attempts
 from cluster.node.backlog import Chore
 from cluster.node.context import Context
-from cluster.node.lanes import Entry
+from cluster.node.lanes import RUNNING, Entry
 from cluster.node.reader import Reader
 from cluster.node.recorder import Recorder
 
@@ -107,6 +107,9 @@ class Chores:
 
     async def _commit(self, changes: list[tuple[Entry, Job, Job]]) -> None:
         planned = [writes.update(entry.key, entry.revision, after) for entry, _, after in changes]
+        for (entry, before, _), write in zip(changes, planned, strict=True):
+            if entry.place != RUNNING:  # else it is this node's own stray claim
+                write.guards += writes.owner_is_gone(before)
         await self._recorder.add_hooks(planned)
         for (_, before, after), revision in zip(
             changes, await self._ctx.writer.commit_or_raise(planned), strict=True

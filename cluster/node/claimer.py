@@ -155,12 +155,11 @@ class Claimer:
                 claimed = lifecycle.claim(job, lease, name, now, holds)
                 claim = Claim(key, claimed, spec, _is_solo(entry), taken_over=bool(job.owner))
                 hold(claim)
-                plans.append(
-                    (Write([(key, entry.revision), *shared], [(key, encode(claimed))]), [(entry, claim)])
-                )
+                guards = [(key, entry.revision), *shared, *writes.owner_is_gone(job)]
+                plans.append((Write(guards, [(key, encode(claimed))]), [(entry, claim)]))
         if not ticket.swaps or not plans:
             return plans
-        guards = [write.guards[0] for write, _ in plans] + shared
+        guards = list(dict.fromkeys(guard for write, _ in plans for guard in write.guards))
         puts = [write.puts[0] for write, _ in plans] + [
             (key, encode(gate)) for key, gate in ticket.swaps.items()
         ]

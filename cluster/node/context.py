@@ -76,7 +76,7 @@ class Context:
         """Brings the backlog up to the present, which it returns."""
         trusted = self.trusts_clock()
         now = self.now()
-        if trusted:
+        if trusted and self.mirror.loaded:  # half loaded, it would take live owners for dead
             self.backlog.advance(now)
         return now
 

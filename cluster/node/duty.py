@@ -196,13 +196,15 @@ class Changed:
         """False if the time ran out first."""
         if condition():
             return True
-        future = asyncio.get_running_loop().create_future()
-        self._waiters[future] = condition
         try:
             async with asyncio.timeout(timeout):
-                await future
+                while not condition():  # it may stop holding again before this task has its turn
+                    future = asyncio.get_running_loop().create_future()
+                    self._waiters[future] = condition
+                    try:
+                        await future
+                    finally:
+                        del self._waiters[future]
         except TimeoutError:
             return False
-        finally:
-            del self._waiters[future]
         return True

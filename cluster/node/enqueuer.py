@@ -101,6 +101,7 @@ class Enqueuer:
         later: list[_Pending] = []
         planned: dict[str, tuple[_Pending, Write, Claim | None, bool]] = {}
         unseen: Counter[str] = Counter()
+        admitted_before = self._space.admitted
         top = max((job.priority for _, _, job, _ in pending), default=0)
         may_claim = found is None and not self._unseen_total and self._claimer.has_room_for_new()
         for position, one in enumerate(pending):
@@ -128,7 +129,8 @@ class Enqueuer:
 
         in_order = any(job.order_key for _, _, job, _ in pending)
         commit = ctx.writer.commit_in_order if in_order else ctx.writer.commit
-        results = await commit([write for _, write, _, _ in planned.values()])
+        with self._space.committing(self._space.admitted - admitted_before):
+            results = await commit([write for _, write, _, _ in planned.values()])
         won: list[Claim] = []
         latest = 0
         for (one, _, claim, replaces), result in zip(planned.values(), results, strict=True):

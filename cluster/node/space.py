@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import inf
 
 import structlog
@@ -10,7 +12,7 @@ from cluster.core import space, words
 from cluster.core.views import StoreInfo
 from cluster.node.context import Context
 from cluster.node.duty import Changed
-from cluster.store.port import StoreDenied
+from cluster.store.port import StoreDenied, StoreError
 
 log = structlog.get_logger()
 
@@ -27,7 +29,8 @@ class Space:
         self.quota = ctx.config.store_quota
         self._ctx = ctx
         self._full = 0  # see `space.fullness`
-        self._admitted = 0  # bytes, ever
+        self.admitted = 0  # bytes, ever
+        self._in_flight = 0  # of those, what no reading can include yet
         self._counted = 0  # of those, what `used` includes
         self._samples: deque[tuple[float, int, int]] = deque()  # time, revision, bytes admitted
         self._job_counts: deque[tuple[float, int]] = deque()
@@ -36,6 +39,7 @@ class Space:
         self._compacted_at = ctx.loop.time()
         self._used_after_compaction = 0
         self._may_compact = True
+        self._has_looked = False
         self._waiting = 0  # large writes that have no room yet
         self._changed = Changed()
         self._meter = ctx.background.duty("measuring etcd", self._measure)
@@ -59,11 +63,22 @@ class Space:
             await asyncio.sleep(_TIGHT_INTERVAL)
             self._waiting -= 1
             self._ctx.wake_claimer()
-        self._admitted += cost
+        self.admitted += cost
         return True
+
+    @contextmanager
+    def committing(self, cost: int) -> Iterator[None]:
+        """While etcd stalls, readings go on and do not show what was admitted."""
+        self._in_flight += cost
+        try:
+            yield
+        finally:
+            self._in_flight -= cost
 
     async def measured(self) -> None:
         """Waits for a new reading if so much was admitted since the last that the limit is in doubt."""
+        if not await self._changed.until(lambda: self._has_looked, 2):  # even the quota is a guess till then
+            raise StoreError("this node has not yet seen how full etcd is")
         if self._unmeasured() > self.quota / 50 and not self._is_full():
             self._meter.wake()
             await self._changed.until(lambda: self._unmeasured() <= self.quota / 10 or self._is_full(), 2)
@@ -81,7 +96,7 @@ class Space:
                 f"{words.size(self.quota)}; the rest is kept for accepted jobs): try again later, "
                 "delete finished jobs, shorten retention, or raise etcd's quota"
             )
-        self._admitted += cost
+        self.admitted += cost
         return ""
 
     def info(self) -> StoreInfo:
@@ -103,7 +118,7 @@ class Space:
 
     def _unmeasured(self) -> int:
         """Every node may be admitting as fast as this one."""
-        return (self._admitted - self._counted) * (len(self._ctx.catalog.leases) or 1)
+        return (self.admitted - self._counted) * (len(self._ctx.catalog.leases) or 1)
 
     def _busy_interval(self) -> float:
         """A small quota fills in moments."""
@@ -111,15 +126,18 @@ class Space:
 
     async def _measure(self) -> float:
         ctx = self._ctx
-        now, admitted = ctx.loop.time(), self._admitted
+        now, admitted = ctx.loop.time(), self.admitted - self._in_flight
         was = self._is_full(), self.must_evict(), self.holds_claims()
         try:
             usage = await ctx.store.usage()
         except StoreDenied as error:
             log.error("cannot see how full etcd is, so cannot keep it from filling", error=str(error))
+            self._has_looked = True
+            self._changed.notify()
             await asyncio.sleep(space.HISTORY)
-            self._counted = self._admitted
+            self._counted = self.admitted
             return 0
+        self._has_looked = True
         self.used, self.quota = usage.used, usage.quota or ctx.config.store_quota
         self._job_counts.append((now, self._jobs()))
         while self._job_counts[0][0] < now - space.HISTORY:
@@ -146,7 +164,7 @@ class Space:
         self._compactor.wake()
         if self._unmeasured() > self.quota / 50:
             return _LAG / 2
-        return self._busy_interval() if self._is_tight() or self._admitted > self._counted else _IDLE_INTERVAL
+        return self._busy_interval() if self._is_tight() or self.admitted > self._counted else _IDLE_INTERVAL
 
     async def _compact(self) -> float:
         ctx = self._ctx

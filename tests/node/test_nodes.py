@@ -7,7 +7,7 @@ import pytest
 from cluster import App, Retry, current_job
 from cluster.core import keys
 from cluster.core.changes import Change
-from cluster.core.errors import StartupError, WrongState
+from cluster.core.errors import StartupError, Unavailable, WrongState
 from cluster.store.port import StoreError
 from tests.node.world import simulated
 
@@ -282,3 +282,29 @@ async def test_a_replacement_executor_that_hangs_fails_readiness_and_is_tried_ag
     assert "had not loaded" in node.why_unready()
     assert await world.result(work.bind()) == 1
     assert not node.why_unready()
+
+
+@simulated
+async def test_a_node_that_wrongly_thinks_an_owner_dead_cannot_take_its_job(world):
+    app, sleep, starts = sleeper_app(world)
+    owner = await world.start(app)
+    job = await world.enqueue(sleep.bind(30))
+    misled = await world.start(app)
+    del misled.ctx.mirror.members[keys.node(owner.ctx.lease)]
+    misled.ctx.catalog.leases = frozenset({misled.ctx.lease})
+    misled.ctx.backlog.settle(members_changed=True)
+    misled.ctx.wake_claimer()
+    assert (await world.wait(job)).attempt == len(starts) == 1
+    assert misled.ctx.stats.claim_conflicts
+
+
+@simulated
+async def test_a_node_accepts_nothing_before_it_has_seen_how_full_the_store_is(world):
+    class Silent(Link):
+        async def usage(self):
+            raise StoreError("no answer")
+
+    app, sleep, _ = sleeper_app(world)
+    await world.start(app, store=Silent(world.store))
+    with pytest.raises(Unavailable, match="how full"):
+        await world.enqueue(sleep.bind(0))
