@@ -33,6 +33,8 @@ class Work:
     "Attempts at once, of async and threaded tasks."
     processes: int | None = None
     "Attempts at once, of plain def tasks. [default: the CPUs it may use]"
+    claim_ahead: int = DEFAULT.claim_ahead
+    "The most quick jobs to claim before a slot is free."
     lease_ttl: Duration = DEFAULT.lease_ttl
     "How long after its death others take its jobs. [default: 10s]"
     grace: Duration = DEFAULT.grace
@@ -141,6 +143,7 @@ def _daemon(app: str, work: Work, listeners: Listeners, quota: int) -> "Daemon":
         lease_ttl=work.lease_ttl,
         grace=work.grace,
         recycle_jobs=work.recycle_jobs,
+        claim_ahead=work.claim_ahead,
         recycle_memory=work.recycle_memory,
         max_backlog=work.max_backlog,
         store_quota=quota,

@@ -39,14 +39,14 @@ def check_seconds(what: str, value: float, least: float = 0) -> None:
 
 def check_json_size(what: str, text: str, most: int = limits.PAYLOAD_BYTES) -> None:
     """Refuses JSON that is too large or too deep, before any parser recurses into it."""
-    data = _utf8(what, text)
-    if len(data) > most:
+    size = len(text) if text.isascii() else len(_utf8(what, text))
+    if size > most:
         raise InvalidInput(
-            f"{what} is {len(data):,} bytes, over the limit of {most:,}: "
+            f"{what} is {size:,} bytes, over the limit of {most:,}: "
             "store the data elsewhere and pass a reference to it"
         )
-    if data.count(b"[") + data.count(b"{") > limits.JSON_DEPTH:
-        brackets = _STRING.sub(b"", data).translate(None, _NOT_BRACKETS)
+    if size > limits.JSON_DEPTH and text.count("[") + text.count("{") > limits.JSON_DEPTH:
+        brackets = _STRING.sub(b"", text.encode()).translate(None, _NOT_BRACKETS)
         if max(accumulate(1 if b in b"[{" else -1 for b in brackets), default=0) > limits.JSON_DEPTH:
             raise InvalidInput(f"{what} is nested more than {limits.JSON_DEPTH} levels deep")
 

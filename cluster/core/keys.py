@@ -1,6 +1,7 @@
 """The layout of the store. Users' text is escaped, so it can only ever be one segment."""
 
 import re
+from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from cluster.core.records import Job, Parent
@@ -12,6 +13,7 @@ PING = "live/ping"
 NODE = "live/node/"
 JOB = "live/job/"
 GATE = "live/gate/"
+QUEUE_GATE = "live/gate/queue/"
 SCHEDULE = "live/schedule/"
 SIGNAL = "live/signal/"
 FRESH_LEDGER = "live/ledger/"
@@ -47,11 +49,16 @@ def lease_of(key: str) -> int:
 
 
 def job(queue: str, id: str) -> str:
-    return f"{JOB}{escape(queue)}/{escape(id)}"
+    return _jobs_of(queue) + (id if id.isascii() and id.isalnum() else escape(id))
+
+
+@lru_cache(maxsize=4096)
+def _jobs_of(queue: str) -> str:
+    return f"{JOB}{escape(queue)}/"
 
 
 def kept(job_key: str) -> str:
-    return KEPT_JOB + job_key[len(JOB) :]
+    return KEPT_JOB + job_key.removeprefix(JOB)
 
 
 def all_blobs(job_key: str) -> str:

@@ -82,6 +82,11 @@ def unclaim(job: Job, settings: Settings, now: float) -> Job:
     return cancel(job, False, settings, now) if job.cancel else job
 
 
+def started_late(job: Job, seconds: float) -> Job:
+    """The attempt began so long after its claim."""
+    return replace(job, started=job.started + seconds)
+
+
 def with_progress(job: Job, progress: str) -> Job:
     return replace(job, progress=progress)
 

@@ -184,3 +184,8 @@ class TaskSpec(Value, frozen=True):
     schedules: tuple[SchedulePolicy, ...] = ()
     on_failure: bool = False
     key_defaults: str = ""  # a payload of the defaults of the arguments that gates and ordering go by
+
+
+def needs_process(spec: TaskSpec | None, alone: bool = False) -> bool:
+    """Whether an attempt gets a process to itself. `alone` is the job's own flag."""
+    return alone or (spec is not None and spec.kind == "process")

@@ -37,6 +37,9 @@ class JobFilter(Value, frozen=True):
     task: str = ""
     runs: bool = False  # only workflow runs
 
+    def covers(self, queue: str, task: str) -> bool:
+        return self.queue in ("", queue) and self.task in ("", task)
+
 
 class QueueUpdate(Value, frozen=True):
     """None leaves a setting as it is; 0 and `clear_rate` remove one."""

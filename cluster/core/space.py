@@ -1,5 +1,7 @@
 """How full the store may get, as shares of its quota, and what gives way first."""
 
+from functools import lru_cache
+
 HURRY_FROM = 0.2  # keep less history
 EVICT_FROM = 0.35  # drop the oldest evictable jobs
 REFUSE_FROM = 0.5  # refuse new jobs; what is left lets the accepted ones finish
@@ -34,6 +36,7 @@ def fullness(used: int, unfinished: int, recent_jobs: int) -> int:
     return used + unfinished * _GROWTH + max(0, used - recent_jobs * _SMALL_JOB)
 
 
+@lru_cache(maxsize=4096)
 def cost(payload_bytes: int) -> int:
     """Roughly what a new job adds to the store's fullness, before compaction."""
     return fullness(600 + payload_bytes + payload_bytes // 4, 1, 1)

@@ -99,13 +99,13 @@ class Archive:
         ctx = self._ctx
         ctx.backlog.forget_empty()
         if ctx.is_active() and ctx.trusts_clock() and not ctx.catalog.rank("gates"):
-            before, queues = ctx.now() - _GATE_IDLE, keys.join(keys.GATE, "queue", "")
+            before = ctx.now() - _GATE_IDLE
             idle = (
                 writes.Write([(key, stored.revision)], [], [key])
                 for key, stored in ctx.mirror.gates.items()
                 if stored.record.idle_from < before
                 and key not in ctx.backlog.holders
-                and not key.startswith(queues)
+                and not key.startswith(keys.QUEUE_GATE)
             )
             if (
                 sum(map(bool, await ctx.writer.commit_or_raise(list(islice(idle, _JOBS_AT_ONCE)))))

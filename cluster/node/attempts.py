@@ -2,18 +2,19 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from math import inf
 
-from cluster.core import words
+from cluster.core import keys, words
 from cluster.core.changes import Item
 from cluster.core.errors import InvalidInput
 from cluster.core.frames import Done, FromExecutor, Start, Stop, StopReason
 from cluster.core.lifecycle import CANCELLED, Outcome
 from cluster.core.policy import settings_of
 from cluster.core.records import Failure, Job
-from cluster.node.claim import Claim
+from cluster.node.ahead import PATIENCE, Ahead
+from cluster.node.claim import DROPPED, Claim
 from cluster.node.context import Context
 from cluster.node.duty import STORE_RETRY, Changed
 from cluster.node.lanes import Entry
@@ -24,6 +25,7 @@ from cluster.store.port import StoreError
 
 _MANY = 20  # outcomes that cost more to write than a txn of their own does
 _CLAIMS_LEAD = 0.001
+GATHER = 0.01  # while claims wait for slots, outcomes and further claims are written this often
 
 
 class Attempts:
@@ -31,8 +33,9 @@ class Attempts:
 
     def __init__(self, ctx: Context, pool: Pool, reader: Reader, recorder: Recorder) -> None:
         self.claiming = 0  # rounds that have slots but no claims yet
-        self.held: Counter[str] = Counter()  # keys, from sending a claim until its outcome is recorded
+        self.held: dict[str, int] = {}  # keys, from sending a claim until its outcome is recorded
         self.refusing = False
+        self.ahead = Ahead(ctx.config)
         self._ctx, self._pool, self._reader, self._recorder = ctx, pool, reader, recorder
         self._running: dict[str, Claim] = {}
         self._by_ref: dict[int, Claim] = {}
@@ -40,30 +43,90 @@ class Attempts:
         self._changed = Changed()
         self._next_deadline = inf
         self._alarm = ctx.background.alarm(self._check_deadlines)
+        self._impatience = ctx.background.alarm(self._hand_back_overdue)
+        self._filler = ctx.background.alarm(self.fill_slots)
+        self._gathered: list[Ended] = []
+        self._gatherer = ctx.background.alarm(self._record_gathered)
         pool.on_frames, pool.on_exit = self._hear, self._executor_exited
         ctx.mirror.job_listeners.append(self._job_changed)
         ctx.mirror.on_loaded.append(self._check_all_records)
 
-    def hold(self, claim: Claim) -> None:
-        self.held[claim.key] += 1
+    def hold(self, claims: Iterable[Claim]) -> None:
+        held = self.held
+        for claim in claims:
+            held[claim.key] = held.get(claim.key, 0) + 1
+            if claim.ahead:
+                self.ahead.add(claim)
+
+    def free(self, solo: bool) -> int:
+        """Slots that no claim has, or is waiting for."""
+        return max(0, self._pool.free(solo) - self.ahead.count[solo])
+
+    def reserve(self, solo: bool, ahead: bool, count: int) -> None:
+        """Takes room for claims; a negative count gives back that of claims that failed."""
+        if ahead:
+            self.ahead.count[solo] += count
+        else:
+            self._pool.reserve(solo, count)
 
     def drop(self, claims: Sequence[Claim]) -> None:
         """Frees the slots of claims that were not acknowledged."""
         for claim in claims:
-            self._pool.reserve(claim.solo, -1)
+            claim.revision = DROPPED
+            self.reserve(claim.solo, claim.ahead, -1)
         self._let_go(claims)
+        self.fill_slots()
         self._ctx.wake_claimer()
 
     def start(self, claims: Sequence[Claim]) -> None:
+        """Takes acknowledged claims."""
+        now = self._ctx.loop.time()
+        for claim in claims:
+            claim.settings = settings_of(claim.job.options, claim.spec.options)
+            claim.began = now
+            if claim.taken_over:
+                stats = self._ctx.stats.of(claim.job.queue, claim.job.task)
+                stats.takeovers += 1
+                stats.attempts["lost"] += 1
+        seated = [claim for claim in claims if not claim.ahead]
+        self._begin(seated)
+        if len(seated) < len(claims):
+            self._impatience.after(0 if self.refusing else PATIENCE)
+            self.fill_slots()
+
+    def fill_slots(self) -> None:
+        """Starts claims that were made ahead, as far as slots are free."""
+        pool = self._pool
+        for solo, waiting in self.ahead.count.items():
+            if waiting and (claims := self.ahead.take(solo, pool.free(solo), self._ctx.loop.time())):
+                pool.used[solo] += len(claims)
+                closed = set(filter(self._is_gated, {claim.job.queue for claim in claims}))
+                self._begin([claim for claim in claims if claim.job.queue not in closed])
+                if closed:
+                    self._end([(claim, None) for claim in claims if claim.job.queue in closed])
+
+    def _is_gated(self, queue: str) -> bool:
+        """A queue's pause, limit or rate that was set after a claim holds its job too."""
+        records = self._ctx.mirror.gates
+        gate = records.record(keys.queue_gate(queue)) if records else None
+        return bool(gate and (gate.paused or gate.limit or gate.rate))
+
+    def _hand_back_overdue(self) -> None:
+        now = self._ctx.loop.time()
+        self._impatience.after(self._hand_back(inf if self.refusing else now) - now)
+
+    def _hand_back(self, now: float) -> float:
+        claims, next_time = self.ahead.overdue(now)
+        if claims:
+            self._ctx.wake_claimer()
+            self._ctx.background.spawn(self._record([(claim, None) for claim in claims]))
+        return next_time
+
+    def _begin(self, claims: Sequence[Claim]) -> None:
         needy: list[Claim] = []
         plain: list[tuple[Claim, str, dict[str, str] | None]] = []
         for claim in claims:
             job = claim.job
-            claim.settings = settings_of(job.options, claim.spec.options)
-            if claim.taken_over:
-                stats = self._ctx.stats.of(job.queue, job.task)
-                stats.takeovers += 1
-                stats.attempts["lost"] += 1
             if job.checkpointed or job.refs or not job.payload:
                 needy.append(claim)
             else:
@@ -74,6 +137,7 @@ class Attempts:
 
     def stop_all(self) -> None:
         self.refusing = True
+        self._hand_back(inf)
         for claim in list(self._running.values()):
             self._stop(claim, "released")
 
@@ -126,8 +190,12 @@ class Attempts:
                 claim = self._forget(frame.ref, worker)
                 ended.append((claim, self._outcome(claim, frame)))
         if ended:
+            now = self._ctx.loop.time()
+            for (task, began), attempts in Counter([(c.job.task, c.began) for c, _ in ended]).items():
+                self.ahead.note(task, now - began, attempts)
             self._pool.after_attempts(worker, len(ended))
             self._end(ended)
+            self.fill_slots()
 
     def _outcome(self, claim: Claim, done: Done) -> Outcome:
         if done.kind == "succeeded":
@@ -172,15 +240,28 @@ class Attempts:
 
     def _end(self, ended: list[Ended]) -> None:
         """The slots are free at once, so that the next claims share a txn with these outcomes."""
+        if not ended:
+            return
+        used = self._pool.used
+        for claim, _ in ended:
+            used[claim.solo] -= 1
+        self._gathered += ended
+        if any(self.ahead.count.values()):
+            self._gatherer.after(GATHER)
+            self._filler.soon()
+        elif len(self._gathered) >= _MANY:  # the next claims go first, and run while these are written
+            self._ctx.wake_claimer()
+            self._gatherer.after(_CLAIMS_LEAD)
+        else:
+            self._record_gathered()
+
+    def _record_gathered(self) -> None:
+        ended, self._gathered = self._gathered, []
         if ended:
-            for claim, _ in ended:
-                self._pool.used[claim.solo] -= 1
             self._ctx.wake_claimer()  # first, so that its claims are submitted before the committer sends
             self._ctx.background.spawn(self._record(ended))
 
     async def _record(self, ended: list[Ended]) -> None:
-        if len(ended) >= _MANY:  # the next claims go ahead, and run while these outcomes are written
-            await asyncio.sleep(_CLAIMS_LEAD)
         await self._recorder.record(ended)
         self._let_go([claim for claim, _ in ended])
 
@@ -219,6 +300,7 @@ class Attempts:
             self._check_record(claim, job, item.revision)
 
     def _check_all_records(self, went_back: bool) -> None:
+        self._hand_back(inf)
         for claim in list(self._running.values()):
             if claim.revision <= self._ctx.mirror.revision:
                 entry = self._ctx.backlog.entries.get(claim.key)

@@ -32,7 +32,7 @@ Chore = Literal["stamp", "lost", "expired", "breaker"]
 
 PLAIN = Traits()
 # Past this, records are dropped and read again when claimed, so memory does not grow with payloads.
-_RECORD_BUDGET = 80 * limits.MIB
+_RECORD_BUDGET = 56 * limits.MIB
 _RECORD_OVERHEAD = 550
 
 

@@ -4,7 +4,6 @@ from itertools import islice
 from math import inf
 
 from cluster.core import intake, lifecycle, writes
-from cluster.core.changes import Item
 from cluster.core.checks import arguments_of
 from cluster.core.errors import InvalidInput
 from cluster.core.records import Job
@@ -25,7 +24,7 @@ class Chores:
         self._duty = ctx.background.duty("chores", self._do_chores)
         self._strays = ctx.background.duty("stray claims", self._release_old_strays)
         self._suspects: dict[str, tuple[int, float]] = {}
-        ctx.mirror.job_listeners.append(self._job_changed)
+        ctx.mirror.on_change.append(self._mind_own_claims)
 
     def look(self) -> None:
         if any(self._ctx.backlog.chores.values()):
@@ -37,8 +36,8 @@ class Chores:
             [(entry, job, self._unclaimed(job)) for entry in self._stray_entries() if (job := entry.job)]
         )
 
-    def _job_changed(self, item: Item, old: Entry | None, job: Job | None) -> None:
-        if job and job.owner == self._ctx.lease:
+    def _mind_own_claims(self) -> None:
+        if self._ctx.lease in self._ctx.backlog.owned:
             self._strays.wake_in(_STRAY_WAIT)
 
     def _stray_entries(self) -> list[Entry]:

@@ -9,6 +9,8 @@ from cluster.core.policy import DEFAULTS, Settings, TaskSpec
 from cluster.core.records import Job
 from cluster.node.pool import Worker
 
+DROPPED = -1  # as a revision: the claim was not acknowledged
+
 
 class Claim(Struct, eq=False, gc=False):
     key: str
@@ -16,11 +18,13 @@ class Claim(Struct, eq=False, gc=False):
     spec: TaskSpec
     solo: bool
     taken_over: bool = False
+    ahead: bool = False  # it was made with no slot free
     revision: int = 0  # of `job`; at first the fencing token
     settings: Settings = DEFAULTS
     ref: int = 0
     worker: Worker | None = None
-    began: float = 0.0  # by `loop.time()`
+    began: float = 0.0  # by `loop.time()`: when it started or, till then, when it was acknowledged
+    late: float = 0.0  # how long it then waited for a slot
     deadline: float = inf  # of its timeout and, once it is told to stop, of its executor
     stop: StopReason | None = None
     progress: str | None = None  # not yet written

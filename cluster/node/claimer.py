@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import Sequence
+from itertools import groupby
 from math import inf
 
 from cluster.core import lifecycle, shares, writes
 from cluster.core.admission import Ticket
-from cluster.core.changes import Guard
+from cluster.core.changes import ABSENT, Guard
 from cluster.core.codec import encode
 from cluster.core.limits import INLINE_BYTES
 from cluster.core.records import Job
 from cluster.core.writes import Write
-from cluster.node.attempts import Attempts
+from cluster.node.attempts import GATHER, Attempts
 from cluster.node.chores import Chores
 from cluster.node.claim import Claim
 from cluster.node.context import Context
@@ -34,6 +35,7 @@ class Claimer:
         self._ctx, self._pool, self._attempts, self._reader, self._space = ctx, pool, attempts, reader, space
         self._chores = chores
         self._rounds = 0
+        self._went_ahead = -inf
         self._alarm = ctx.background.alarm(self._round)
         ctx.wake_claimer = self._alarm.soon
         ctx.mirror.on_change.append(self._alarm.soon)
@@ -44,69 +46,90 @@ class Claimer:
         is_held = self.stopped or ctx.draining or self._space.holds_claims()
         return ctx.is_active() and ctx.knows_time.is_set() and not is_held
 
-    def has_room_for_new(self) -> bool:
-        """Whether `claim_new` is worth asking. A round that is due has the first pick of the slots."""
-        return (
-            (self._pool.free(SHARED) or self._pool.free(SOLO)) > 0
-            and not self._alarm.is_ringing
-            and self.may_claim()
-        )
+    def claim_new(self, new: Sequence[tuple[str, Job]]) -> tuple[list[Write], dict[str, Claim]]:
+        """Writes that create jobs. One that is sure to be next is created claimed, which saves a commit."""
+        ctx, attempts = self._ctx, self._attempts
+        lease, name = ctx.lease, ctx.config.name
+        others_wait = ctx.backlog.ready.has_any()
+        if (others_wait and self._alarm.is_ringing) or not self.may_claim():  # a due round has the first pick
+            return [writes.create(key, job) for key, job in new], {}
+        planned: list[Write] = []
+        claims: dict[str, Claim] = {}
+        may_go_ahead = self._may_go_ahead() and not others_wait
+        for (queue, task), alike in groupby(new, lambda one: (one[1].queue, one[1].task)):
+            group = ctx.backlog.group(queue, task)
+            spec, solo, ranks, gate = group.spec, group.solo, group.ranks, group.queue.gate_key
+            free = room = taken = 0
+            if not (group.is_gated or gate in ctx.mirror.gates or group.queue.count(READY)):
+                free = int(min(attempts.free(solo), self._pool.allowance))
+                room = free + (attempts.ahead.room(task, solo) if may_go_ahead else 0)
+            guards = [ctx.node_guard(), (gate, ABSENT)]
+            for key, job in alike:
+                if not spec or job.due or (ranks and shares.rank(ranks, key)):
+                    planned.append(writes.create(key, job))
+                elif taken >= room or job.order_key or len(job.payload) > INLINE_BYTES:
+                    planned.append(writes.create(key, job))
+                    room, may_go_ahead = free, False  # later jobs would take the slot that this one waits for
+                else:
+                    job = lifecycle.claim(job, lease, name, job.created)
+                    claims[key] = Claim(key, job, spec, solo, False, taken >= free)
+                    taken += 1
+                    planned.append(write := writes.create(key, job))
+                    write.guards += guards
+            if taken:
+                attempts.reserve(solo, False, min(free, taken))
+                attempts.reserve(solo, True, max(0, taken - free))
+        attempts.hold(claims.values())
+        return planned, claims
 
-    def claim_new(self, key: str, job: Job) -> tuple[Claim, Write] | None:
-        """Creates a job already claimed, which saves a commit, if it is sure to be the next to run."""
-        ctx = self._ctx
-        if job.due or job.order_key or len(job.payload) > INLINE_BYTES:
-            return None
-        group = ctx.backlog.group(job.queue, job.task)
-        spec, gate_key = group.spec, group.queue.gate_key
-        if not spec or group.is_gated or gate_key in ctx.mirror.gates or shares.rank(group.ranks, key):
-            return None
-        solo = spec.kind == "process"
-        if not self._pool.free(solo) or self._pool.allowance < 1 or group.queue.count(READY):
-            return None
-        claim = Claim(key, lifecycle.claim(job, ctx.lease, ctx.config.name, job.created), spec, solo)
-        self._pool.reserve(solo, 1)
-        self._attempts.hold(claim)
-        write = writes.create(key, claim.job)
-        write.guards += [ctx.node_guard(), ctx.mirror.gates.guard(gate_key)]
-        return claim, write
+    def _may_go_ahead(self) -> bool:
+        """Not while an earlier round is still reading its jobs, which would then start out of turn."""
+        return self._pool.allowance == inf and not self._attempts.claiming
 
     def _round(self) -> None:
-        ctx, pool = self._ctx, self._pool
+        ctx, attempts = self._ctx, self._attempts
         if not ctx.mirror.loaded:
             return
         now = ctx.advance()
         wake_at = ctx.backlog.next_deadline() if ctx.trusts_clock() else inf
-        free = {SHARED: pool.free(SHARED), SOLO: pool.free(SOLO)}
+        free = {solo: attempts.free(solo) for solo in (SHARED, SOLO)}
+        ahead = attempts.ahead if attempts.ahead.has_credit() and self._may_go_ahead() else None
+        if ahead and any(ahead.count.values()) and (pause := self._went_ahead + GATHER - ctx.loop.time()) > 0:
+            ahead, wake_at = None, min(wake_at, now + pause)
         if (
-            any(free[solo] and queues for solo, queues in ctx.backlog.ready.queues.items())
+            any((free[solo] or ahead) and queues for solo, queues in ctx.backlog.ready.queues.items())
             and self.may_claim()
         ):
             self._rounds += 1
-            choice = Round(ctx, self._rounds, free, pool.allowance, now)
+            choice = Round(ctx, self._rounds, dict(free), ahead, self._pool.allowance, now)
             if tickets := choice.pick():
-                for solo, left in free.items():
-                    pool.reserve(solo, pool.free(solo) - left)
+                for solo, left in choice.free.items():
+                    attempts.reserve(solo, False, free[solo] - left)
+                if choice.early:
+                    self._went_ahead = ctx.loop.time()
                 busy = [gate for ticket in tickets for gate in ticket.swaps]
                 ctx.busy_gates.update(busy)
-                self._attempts.claiming += 1
-                ctx.background.spawn(self._claim(tickets, busy, ctx.node_guard(), ctx.lease))
+                attempts.claiming += 1
+                ctx.background.spawn(self._claim(tickets, choice.early, busy, ctx.node_guard(), ctx.lease))
             wake_at = min(wake_at, choice.wake_at)
         self._chores.look()
         self._alarm.after(wake_at - now)
 
-    async def _claim(self, tickets: list[Ticket[Entry]], busy: list[str], alive: Guard, lease: int) -> None:
+    async def _claim(
+        self, tickets: list[Ticket[Entry]], early: set[str], busy: list[str], alive: Guard, lease: int
+    ) -> None:
         ctx = self._ctx
         entries = [entry for ticket in tickets for entry, _ in ticket.jobs]
         plans: list[_Plan] = []
         try:
             jobs = await self._reader.records_of(entries)
-            plans = [plan for ticket in tickets for plan in self._plan(ticket, jobs, alive, lease)]
+            plans = [plan for ticket in tickets for plan in self._plan(ticket, jobs, early, alive, lease)]
         except StoreError:
             jobs = {}
         unplanned = [entry for entry in entries if entry.key not in jobs]
         for entry in unplanned:
-            self._pool.reserve(_is_solo(entry), -1)
+            self._attempts.reserve(entry.solo, entry.key in early, -1)
+        self._attempts.hold([claim for _, claims in plans for _, claim in claims])
         self._attempts.claiming -= 1
         verdicts = await ctx.writer.commit([write for write, _ in plans])
 
@@ -144,18 +167,21 @@ class Claimer:
             ctx.backlog.restore(entry)
         ctx.release_gates(busy)
 
-    def _plan(self, ticket: Ticket[Entry], jobs: dict[str, Job], alive: Guard, lease: int) -> Sequence[_Plan]:
+    def _plan(
+        self, ticket: Ticket[Entry], jobs: dict[str, Job], early: set[str], alive: Guard, lease: int
+    ) -> Sequence[_Plan]:
         ctx = self._ctx
-        now, name, hold = ctx.now(), ctx.config.name, self._attempts.hold
+        now, name = ctx.now(), ctx.config.name
         shared = [alive, *ticket.guards.items()]
         plans: list[_Plan] = []
         for entry, holds in ticket.jobs:
             key, spec = entry.key, entry.group.spec
             if (job := jobs.get(key)) and spec:
                 claimed = lifecycle.claim(job, lease, name, now, holds)
-                claim = Claim(key, claimed, spec, _is_solo(entry), taken_over=bool(job.owner))
-                hold(claim)
-                guards = [(key, entry.revision), *shared, *writes.owner_is_gone(job)]
+                claim = Claim(key, claimed, spec, entry.solo, job.owner != 0, key in early)
+                guards = [(key, entry.revision), *shared]
+                if job.owner:
+                    guards += writes.owner_is_gone(job)
                 plans.append((Write(guards, [(key, encode(claimed))]), [(entry, claim)]))
         if not ticket.swaps or not plans:
             return plans
@@ -164,8 +190,3 @@ class Claimer:
             (key, encode(gate)) for key, gate in ticket.swaps.items()
         ]
         return [(Write(guards, puts), [claims[0] for _, claims in plans])]
-
-
-def _is_solo(entry: Entry) -> bool:
-    spec = entry.group.spec
-    return entry.traits.alone or bool(spec and spec.kind == "process")

@@ -13,6 +13,8 @@ class NodeConfig(Struct, frozen=True, kw_only=True):
     queues: tuple[str, ...] = ()  # empty: all
     concurrency: int = 100  # attempts at once in the shared executor
     processes: int = 2  # attempts at once that each have a process
+    claim_ahead: int = 2000  # quick jobs that may be claimed before a slot is free; 0: none
+    claim_ahead_after: int = 100  # quick attempts that show a task to be quick
     lease_ttl: float = 10
     grace: float = 25.0
     stop_wait: float = 2.0  # from cancelling an attempt to killing its executor
@@ -27,6 +29,7 @@ class NodeConfig(Struct, frozen=True, kw_only=True):
             check_name("a queue's name", queue)
         check_count("concurrency", self.concurrency, 1, 100_000)
         check_count("processes", self.processes, 1, 1024)
+        check_count("claim-ahead", self.claim_ahead, 0, 100_000)
         check_number("the lease TTL (seconds)", self.lease_ttl, 2, 3600)
         if self.lease_ttl % 1:
             raise InvalidInput(f"the lease TTL must be whole seconds, not {self.lease_ttl}")

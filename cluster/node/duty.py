@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import closing
 from math import inf
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ log = structlog.get_logger()
 STORE_RETRY = 0.25
 _LONGEST_SLEEP = 30.0  # deadlines are wall times, and the wall clock can be set
 _STUCK_AFTER = 300.0
+_TURNS_TO_SEND = 4
 
 
 async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
@@ -26,6 +28,21 @@ async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
             raise result
         results.append(result)
     return results
+
+
+async def overlapped(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Starts each in order, once the one before has had the turns of the loop that sending a txn takes."""
+    steps = list(work)
+    if len(steps) == 1:
+        return [await steps[0]]
+
+    async def after(turns: int, step: Coroutine[Any, Any, T]) -> T:
+        with closing(step):
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            return await step
+
+    return await all_of([after(number * _TURNS_TO_SEND, step) for number, step in enumerate(steps)])
 
 
 class Alarm:

@@ -12,16 +12,18 @@ from cluster.core.records import Job, State
 from cluster.core.requests import Enqueued, NewJob
 from cluster.core.writes import Write
 from cluster.node.attempts import Attempts
-from cluster.node.claim import Claim
 from cluster.node.claimer import Claimer
 from cluster.node.context import Context
+from cluster.node.duty import overlapped
 from cluster.node.reader import Reader, readable
 from cluster.node.space import Space
 from cluster.store.port import Rejected, StoreError, StoreFull
 
 Verdict = Enqueued | ClusterError
 _Pending = tuple[int, str, Job, bool]  # place in the request, key, record, whether it may replace
+_Over = dict[str, tuple[Write, bool]]  # by key: a write over an old record, and if that was live
 _TICK = 1e-6
+_SLICE = 330  # etcd works on one slice of a large request while the next is made
 
 
 class Enqueuer:
@@ -36,17 +38,17 @@ class Enqueuer:
             space,
         )
         self._last_created = 0.0
-        # Jobs that the mirror may not show yet: they count toward caps, and nothing may overtake them.
+        # Jobs that the mirror may not show yet. All count toward caps; none may overtake those that wait.
         self._unseen: Counter[str] = Counter()
         self._unseen_total = 0
+        self._unseen_waiting = 0
 
-    def next_time(self) -> float:
-        """Never the same twice, so that one node's jobs keep their order."""
-        now = self._ctx.now()
-        self._last_created = (
-            now if now > self._last_created or now < self._last_created - 1 else self._last_created + _TICK
-        )
-        return self._last_created
+    def next_time(self, jobs: int = 1) -> float:
+        """The first of so many times, a tick apart. None comes twice, so one node's jobs keep their order."""
+        now, last = self._ctx.now(), self._last_created
+        first = now if now > last + _TICK or now < last - 1 else last + _TICK
+        self._last_created = first + (jobs - 1) * _TICK
+        return first
 
     async def enqueue(self, requests: Sequence[NewJob]) -> list[Verdict]:
         if len(requests) > limits.BATCH_JOBS:
@@ -54,10 +56,10 @@ class Enqueuer:
         ctx = self._ctx
         verdicts: dict[int, Verdict] = {}
         pending: list[_Pending] = []
-        tasks = ctx.catalog.tasks
+        tasks, time = ctx.catalog.tasks, self.next_time(len(requests))
         for index, request in enumerate(requests):
             try:
-                job = intake.new_job(request, tasks, request.token or ctx.new_id(), self.next_time())
+                job = intake.new_job(request, tasks, request.token or ctx.new_id(), time + index * _TICK)
                 pending.append((index, keys.job(job.queue, job.id), job, request.replace))
             except InvalidInput as error:
                 verdicts[index] = error
@@ -87,9 +89,8 @@ class Enqueuer:
         except StoreError as error:
             verdicts = dict.fromkeys(jobs, _explained(error)) | verdicts
         stats = self._ctx.stats
-        for (queue, word), count in Counter(
-            (jobs[i].queue, _word_for(v)) for i, v in verdicts.items()
-        ).items():
+        words = Counter([(jobs[index].queue, _word_for(verdict)) for index, verdict in verdicts.items()])
+        for (queue, word), count in words.items():
             stats.enqueued[stats.label("queue", queue), word] += count
         return verdicts
 
@@ -97,62 +98,91 @@ class Enqueuer:
         self, pending: list[_Pending], found: list[Item | None] | None, verdicts: dict[int, Verdict]
     ) -> list[_Pending]:
         """Gives verdicts where it can, and returns the rest."""
-        ctx = self._ctx
-        later: list[_Pending] = []
-        planned: dict[str, tuple[_Pending, Write, Claim | None, bool]] = {}
-        unseen: Counter[str] = Counter()
         admitted_before = self._space.admitted
-        top = max((job.priority for _, _, job, _ in pending), default=0)
-        may_claim = found is None and not self._unseen_total and self._claimer.has_room_for_new()
+        new = pending
+        over: _Over = {}
+        if found is not None or not self._admit_all(pending):
+            new, over = self._admit_each(pending, found, verdicts)
+        unseen = Counter([job.queue for _, _, job, _ in new])
+        self._count_unseen(unseen, 1)
+        in_order = any([job.order_key for _, _, job, _ in new])  # noqa: C419 (a generator is slower)
+        # A job may be claimed here only if none that should go before it is still being stored.
+        may_claim = found is None and len({job.priority for _, _, job, _ in new}) == 1
+        step = len(new) if in_order else _SLICE
+        parts = [new[start : start + step] for start in range(0, len(new), step)]
+        with self._space.committing(self._space.admitted - admitted_before):
+            stored = await overlapped(
+                self._store(part, over, in_order, may_claim, verdicts) for part in parts
+            )
+        latest = max((revision for revision, _ in stored), default=0)
+        self._once_seen(latest, unseen, sum(waiting for _, waiting in stored))
+        return [one for one in pending if one[0] not in verdicts]
+
+    def _admit_all(self, pending: list[_Pending]) -> bool:
+        """The usual case, decided at once: no id comes twice, and no cap is near."""
+        if len({key for _, key, _, _ in pending}) < len(pending):
+            return False
+        if self._ctx.mirror.gates and any(map(self._cap_of, {job.queue for _, _, job, _ in pending})):
+            return False
+        cost = sum([space.cost(len(job.payload)) for _, _, job, _ in pending])
+        return self._space.admit_all(cost, self._unseen_total + len(pending))
+
+    def _admit_each(
+        self, pending: list[_Pending], found: list[Item | None] | None, verdicts: dict[int, Verdict]
+    ) -> tuple[list[_Pending], _Over]:
+        new: dict[str, _Pending] = {}
+        over: _Over = {}
+        added: Counter[str] = Counter()
         for position, one in enumerate(pending):
             index, key, job, may_replace = one
             item = found[position] if found else None
             plan = self._against(item, key, job, may_replace) if item else None
-            if isinstance(plan, Enqueued | ClusterError):
+            replaces = item is not None and item.key == key
+            if plan is not None and not isinstance(plan, Write):
                 verdicts[index] = plan
-            elif key in planned:
-                later.append(one)
-            elif refusal := self.refusal(job, adds_one=not (item and item.key == key)):
-                if found is None:  # a duplicate is still told that it is one
-                    later.append(one)
-                else:
+            elif key in new:
+                continue
+            elif refusal := self.refusal(job, not replaces, added[job.queue], len(new)):
+                if found is not None:  # else it is read first: a duplicate is still told that it is one
                     verdicts[index] = ClusterFull(refusal)
-            elif may_claim and job.priority == top and (claimed := self._claimer.claim_new(key, job)):
-                planned[key] = (one, claimed[1], claimed[0], False)
             else:
-                may_claim = may_claim and self._claimer.has_room_for_new()
-                replaces = bool(item and item.key == key)
-                planned[key] = (one, plan or writes.create(key, job), None, replaces)
-                unseen[job.queue] += 1
-                self._unseen[job.queue] += 1
-                self._unseen_total += 1
+                new[key] = one
+                added[job.queue] += 1
+                if plan:
+                    over[key] = plan, replaces
+        return list(new.values()), over
 
-        in_order = any(job.order_key for _, _, job, _ in pending)
-        commit = ctx.writer.commit_in_order if in_order else ctx.writer.commit
-        with self._space.committing(self._space.admitted - admitted_before):
-            results = await commit([write for _, write, _, _ in planned.values()])
-        won: list[Claim] = []
-        latest = 0
-        for (one, _, claim, replaces), result in zip(planned.values(), results, strict=True):
-            index, _, job, _ = one
-            if isinstance(result, StoreError):
-                verdicts[index] = _explained(result)
-            elif not result:
-                later.append(one)
-            else:
-                verdicts[index] = Enqueued(job.queue, job.id, _first_state(job), False, replaces)
-                latest = max(latest, result)
-                if claim:
-                    claim.revision = result
-                    won.append(claim)
-            if claim and not claim.revision:
-                self._attempts.drop([claim])
-        self._attempts.start(won)
-        if latest > ctx.mirror.revision and unseen:
-            ctx.background.spawn(self._forget_once_seen(unseen, latest))
+    async def _store(
+        self, new: list[_Pending], over: _Over, in_order: bool, may_claim: bool, verdicts: dict[int, Verdict]
+    ) -> tuple[int, int]:
+        """Gives the latest revision written, and how many of the jobs it did not claim."""
+        if may_claim and not self._unseen_waiting:
+            planned, claims = self._claimer.claim_new([(key, job) for _, key, job, _ in new])
         else:
-            self._forget(unseen)
-        return sorted(later, key=lambda one: one[0])
+            planned = [over[key][0] if key in over else writes.create(key, job) for _, key, job, _ in new]
+            claims = {}
+        waiting = len(new) - len(claims)
+        self._unseen_waiting += waiting
+        writer = self._ctx.writer
+        results = await (writer.commit_in_order if in_order else writer.commit)(planned)
+        latest = 0
+        for (index, key, job, _), result in zip(new, results, strict=True):
+            if not isinstance(result, int):
+                verdicts[index] = _explained(result)
+            elif result:
+                state: State = "running" if job.run else "delayed" if job.due else "waiting"
+                verdicts[index] = Enqueued(job.queue, job.id, state, False, key in over and over[key][1])
+                if result > latest:
+                    latest = result
+                if key in claims:
+                    claims[key].revision = result
+        if lost := [claim for claim in claims.values() if not claim.revision]:
+            won = [claim for claim in claims.values() if claim.revision]
+            self._attempts.drop(lost)
+            self._attempts.start(won)
+        elif claims:
+            self._attempts.start(list(claims.values()))
+        return latest, waiting
 
     def _against(self, item: Item, key: str, job: Job, may_replace: bool) -> Write | Verdict:
         """What to do when the id has a record."""
@@ -171,34 +201,44 @@ class Enqueuer:
             return writes.create_over(key, job, old, stored.revision)
         return Enqueued(job.queue, job.id, self._ctx.state_of(old), duplicate=old.uid != job.uid)
 
-    def refusal(self, job: Job, adds_one: bool = True) -> str:
-        """Why there is no room for a job, or nothing. One that replaces another is under every cap."""
-        ctx = self._ctx
-        if (
-            adds_one
-            and ctx.mirror.gates
-            and (gate := ctx.mirror.gates.record(keys.queue_gate(job.queue)))
-            and gate.max_backlog
-        ):
-            queue = ctx.backlog.queues.get(job.queue)
-            if (queue.size() if queue else 0) + self._unseen[job.queue] >= gate.max_backlog:
+    def refusal(self, job: Job, adds_one: bool = True, in_queue: int = 0, in_all: int = 0) -> str:
+        """Why there is no room for a job, or nothing. One that replaces another is under every cap.
+
+        `in_queue` and `in_all` count the jobs that its request has added before it.
+        """
+        if adds_one and (cap := self._cap_of(job.queue)):
+            queue = self._ctx.backlog.queues.get(job.queue)
+            if (queue.size() if queue else 0) + self._unseen[job.queue] + in_queue >= cap:
                 return (
-                    f"the queue {job.queue!r} is at its cap of {gate.max_backlog:,} unfinished jobs: "
+                    f"the queue {job.queue!r} is at its cap of {cap:,} unfinished jobs: "
                     "try again once some have finished, or raise the cap with `jobcluster limit`"
                 )
-        return self._space.admit(space.cost(len(job.payload)), self._unseen_total if adds_one else -inf)
+        unseen = self._unseen_total + in_all if adds_one else -inf
+        return self._space.admit(space.cost(len(job.payload)), unseen)
 
-    async def _forget_once_seen(self, unseen: Counter[str], revision: int) -> None:
-        await self._ctx.mirror.reached(revision, timeout=60)
-        self._forget(unseen)
+    def _cap_of(self, queue: str) -> int:
+        gate = self._ctx.mirror.gates.record(keys.queue_gate(queue))
+        return gate.max_backlog if gate else 0
 
-    def _forget(self, unseen: Counter[str]) -> None:
-        self._unseen -= unseen
-        self._unseen_total -= unseen.total()
+    def _once_seen(self, revision: int, unseen: Counter[str], waiting: int) -> None:
+        def forget() -> None:
+            self._count_unseen(unseen, -1)
+            self._unseen_waiting -= waiting
 
+        async def forget_later() -> None:
+            await self._ctx.mirror.reached(revision, timeout=60)
+            forget()
 
-def _first_state(job: Job) -> State:
-    return "running" if job.run else "delayed" if job.due else "waiting"
+        if revision > self._ctx.mirror.revision:
+            self._ctx.background.spawn(forget_later())
+        else:
+            forget()
+
+    def _count_unseen(self, by_queue: Counter[str], sign: int) -> None:
+        for queue, count in by_queue.items():
+            self._unseen_total += sign * count
+            if left := self._unseen.pop(queue, 0) + sign * count:
+                self._unseen[queue] = left
 
 
 def _word_for(verdict: Verdict) -> str:

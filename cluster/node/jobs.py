@@ -51,8 +51,9 @@ class Jobs:
         names.update(
             keys.split(keys.JOB, key)[0] for key in ctx.mirror.unreadable if key.startswith(keys.JOB)
         )
-        settings = keys.join(keys.GATE, "queue", "")
-        names.update(keys.split(settings, key)[0] for key in ctx.mirror.gates if key.startswith(settings))
+        names.update(
+            keys.split(keys.QUEUE_GATE, key)[0] for key in ctx.mirror.gates if key.startswith(keys.QUEUE_GATE)
+        )
         return names
 
     async def load(self, key: str) -> Stored[Job]:

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from cluster.core import gates, keys
 from cluster.core.gates import Rule
-from cluster.core.policy import TaskSpec
+from cluster.core.policy import TaskSpec, needs_process
 from cluster.core.records import Job
 from cluster.core.shares import Ranks
 from cluster.node.heap import LazyHeap
@@ -51,6 +51,10 @@ class Entry(Struct, order=True, gc=False):
     expires: float = 0
     lane: Lane | None = None
 
+    @property
+    def solo(self) -> bool:
+        return needs_process(self.group.spec, self.traits.alone)
+
 
 class Queue:
     def __init__(self, name: str) -> None:
@@ -72,6 +76,7 @@ class Group:
         self.queue = queue
         self.task = task
         self.spec = spec  # None unless this node runs them
+        self.solo = needs_process(spec)
         self.ranks = ranks
         self.is_gated = bool(spec and gates.policies_of(spec))
         self.counts = [0] * (GONE + 1)
@@ -98,7 +103,7 @@ class Rota:
         self.group = group
         self.rank = rank
         self.avoid = traits.avoid
-        self.solo = traits.alone or bool(group.spec and group.spec.kind == "process")
+        self.solo = needs_process(group.spec, traits.alone)
         self.lanes: dict[tuple[int, tuple[tuple[str, str], ...]], Lane] = {}
         # For other nodes' shares: since when this node has had room for them, as of which round,
         # and since when their first job has been the same.

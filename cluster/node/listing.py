@@ -5,7 +5,7 @@ import binascii
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from heapq import heappop, heappush, nsmallest
-from itertools import count
+from itertools import count, starmap
 
 import msgspec
 
@@ -18,6 +18,7 @@ from cluster.core.requests import JobFilter
 from cluster.core.views import JobPage
 from cluster.node.archive import batches_in, scan_onward
 from cluster.node.context import Context
+from cluster.node.duty import all_of
 from cluster.node.jobs import Jobs
 from cluster.node.lanes import DELAYED, GONE, RUNNING, Entry
 from cluster.node.reader import Reader, readable
@@ -29,6 +30,8 @@ Position = tuple[int, float, str]
 _ORDER: tuple[State, ...] = ("failed", "running", "waiting", "delayed", "cancelled", "succeeded")
 _PLACES = {"waiting": range(DELAYED), "delayed": range(DELAYED, RUNNING), "running": range(RUNNING, GONE)}
 _START: Position = (-2 * limits.PRIORITY, 0.0, "")
+
+_SHELVES_AT_ONCE = 32
 
 
 class Listing:
@@ -56,7 +59,7 @@ class Listing:
         groups = {
             group
             for group in backlog.groups()
-            if _matches(filter, group.queue.name, group.task) and any(group.counts[place] for place in places)
+            if filter.covers(group.queue.name, group.task) and any(group.counts[place] for place in places)
         }
         sources = [backlog.entries] if groups and not filter.runs else []
         if state == "running":
@@ -130,13 +133,13 @@ class _Walk:
         self._seen: set[tuple[int, str]] = set()
         for stored in ctx.mirror.ledgers.values():
             for batch in stored.record.batches:
-                if batch.state == state and batch.keep and _matches(filter, batch.queue, batch.task):
+                if batch.state == state and batch.keep and filter.covers(batch.queue, batch.task):
                     self._add(msgspec.structs.replace(batch, revision=stored.revision), "")
         for key, tally in ctx.mirror.tallies.items():
             queue, task, shelf_state = keys.split(keys.TALLY, key)
             if (
                 shelf_state == state
-                and _matches(filter, queue, task)
+                and filter.covers(queue, task)
                 and not (filter.runs and not tally.record.runs)
             ):
                 self._tallies[keys.pages(key)] = tally.record
@@ -146,11 +149,14 @@ class _Walk:
 
     async def next(self, most: int) -> list[tuple[Position, Batch, str]]:
         rows: list[tuple[Position, Batch, str]] = []
+        at_once = 1
         while len(rows) < most:
             if self._rows:
                 rows.append(self._rows.pop())
-            elif self._shelves and (not self._batches or self._shelves[0][0] <= self._batches[0][0]):
-                await self._read_on(*heappop(self._shelves))
+            elif self._must_read():
+                due = [heappop(self._shelves) for _ in range(at_once) if self._must_read()]
+                await all_of(starmap(self._read_on, due))
+                at_once = min(4 * at_once, _SHELVES_AT_ONCE)
             elif self._batches:
                 self._unpack(self._batches[0][0])
             else:
@@ -164,6 +170,9 @@ class _Walk:
             if not self._current[page]:
                 with suppress(StoreError):
                     await self._ctx.writer.change(Change(deletes=[page]))
+
+    def _must_read(self) -> bool:
+        return bool(self._shelves) and (not self._batches or self._shelves[0][0] <= self._batches[0][0])
 
     def _unpack(self, time: float) -> None:
         while self._batches and self._batches[0][0] == time:
@@ -197,10 +206,6 @@ class _Walk:
             heappush(self._batches, (-batch.finished, next(self._tie), batch, page))
             if not page:
                 self._seen.add(name)
-
-
-def _matches(filter: JobFilter, queue: str, task: str) -> bool:
-    return filter.queue in ("", queue) and filter.task in ("", task)
 
 
 def _read_token(token: str, states: tuple[State, ...]) -> tuple[State, Position]:

@@ -35,7 +35,7 @@ class Overview:
         return sum(
             count
             for (queue, task, its_state), count in self._finished().items()
-            if its_state == state and filter.queue in ("", queue) and filter.task in ("", task)
+            if its_state == state and filter.covers(queue, task)
             if workflows is None or (queue, task) in workflows
         )
 

@@ -14,6 +14,7 @@ from cluster.core import gates
 from cluster.core.admission import Admission, Ticket
 from cluster.core.gates import Rule
 from cluster.core.policy import BreakerPolicy
+from cluster.node.ahead import Ahead
 from cluster.node.context import Context
 from cluster.node.lanes import READY, Entry, Lane, Queue, Rota
 
@@ -22,15 +23,21 @@ _COMMITS_TO_WAIT = 4
 _LONGEST_STAGGER = 0.25
 _HEAD_START = 1.0  # own jobs go before other nodes' that are up to this much older
 _LEAST_TURN = 4
+_AHEAD_TURNS = 256  # jobs that the queues share out at a time, once no slot is free
 
 _Front = tuple[int, float, int, Rota]
 
 
 class Round:
-    def __init__(self, ctx: Context, number: int, free: dict[bool, int], most: float, now: float) -> None:
-        """`free` is by kind of slot, and is counted down."""
+    def __init__(
+        self, ctx: Context, number: int, free: dict[bool, int], ahead: Ahead | None, most: float, now: float
+    ) -> None:
+        """`free` is by kind of slot, and is counted down. Past it, quick jobs count in `ahead`."""
+        self.early: set[str] = set()  # the keys of those
+        self._ahead = ahead
+        self._goes_on = dict.fromkeys(free, ahead is not None)
         self.wake_at = inf  # when time alone could change the choice
-        self._ctx, self._number, self._free, self._now = ctx, number, free, now
+        self._ctx, self._number, self.free, self._now = ctx, number, free, now
         self._admission: Admission[Entry] = Admission(
             ctx.mirror.gates, ctx.backlog.holders, ctx.busy_gates, now
         )
@@ -40,13 +47,13 @@ class Round:
         self._stagger = min(max(STAGGER, _COMMITS_TO_WAIT * ctx.stats.commit_time), _LONGEST_STAGGER)
 
     def pick(self) -> list[Ticket[Entry]]:
-        ready, free = self._ctx.backlog.ready, self._free
+        ready, free = self._ctx.backlog.ready, self.free
         ready.unpark_due(self._now)
         # A free slot of a kind that no job wants must not keep the round going through every queue.
-        kinds = [solo for solo in free if free[solo] and ready.queues[solo]]
+        kinds = [solo for solo in free if self._room(solo) and ready.queues[solo]]
         lined_up = chain.from_iterable(zip_longest(*(ready.queues[solo].values() for solo in kinds)))
         turns = deque(filter(None, lined_up))
-        while turns and (slots := int(min(self._most, sum(map(free.__getitem__, kinds))))):
+        while turns and (slots := int(min(self._most, sum(map(self._room, kinds))))):
             most = min(slots, max(_LEAST_TURN, slots // len(turns)))
             queue = turns.popleft()
             if taken := self._from_queue(queue, most):
@@ -61,6 +68,9 @@ class Round:
         self.wake_at = min(self.wake_at, ready.next_unpark())
         return self._admission.tickets
 
+    def _room(self, solo: bool) -> int:
+        return self.free[solo] or _AHEAD_TURNS * self._goes_on[solo]
+
     def _from_queue(self, queue: Queue, most: int) -> int:
         gate = self._admission.gate(queue.gate_key)
         if gate.paused:
@@ -72,7 +82,7 @@ class Round:
         while fronts and taken < most:
             priority, _, _, rota = heappop(fronts)
             lane = rota.front()
-            if not lane or not self._free[rota.solo]:
+            if not lane or not self._room(rota.solo):
                 continue
             until = fronts[0][1] - _handicap(rota) if fronts and fronts[0][0] == priority else inf
             passed = self._from_lane(lane, (*lane.rules, *queue_rules), most - taken, until)
@@ -113,6 +123,10 @@ class Round:
                 return 0
             self.wake_at = min(self.wake_at, opens_at)
             return None
+        free = self.free[rota.solo]
+        slots = free or self._room_ahead(lane, rules)
+        if not slots:
+            return None
         skip = self._steal_after(lane) if rota.rank else 0
         if skip is None:
             return None
@@ -123,14 +137,26 @@ class Round:
                 backlog.give_chore(entry, "breaker")
             return 0
         takes_turns = bool(lane.traits.keys) and len(rota.lanes) > 1
-        entries = backlog.take(
-            lane, 1 if takes_turns else min(most, room, self._free[rota.solo]), until, skip
-        )
+        entries = backlog.take(lane, 1 if takes_turns else min(most, room, slots), until, skip)
         if lane.size and len(rota.lanes) > 1:
             rota.line_up(lane)
-        self._free[rota.solo] -= len(entries)
+        if free:
+            self.free[rota.solo] -= len(entries)
+        elif self._ahead:
+            self._ahead.count[rota.solo] += len(entries)
+            self.early.update([entry.key for entry in entries])
         self._admission.admit(entries, rules, rota.group.queue.gate_key)
         return len(entries)
+
+    def _room_ahead(self, lane: Lane, rules: tuple[Rule, ...]) -> int:
+        """If the job whose turn it is cannot be claimed ahead, no later one is: they would take its slot."""
+        rota = lane.rota
+        if not self._ahead or (rota.rank and lane.head().at + _HEAD_START > self._now):
+            return 0
+        may_wait = rules == lane.rules and gates.allow_late_start(rules) and not lane.traits.alone
+        room = self._ahead.room(rota.group.task, rota.solo) if may_wait else 0
+        self._goes_on[rota.solo] = room > 0
+        return room
 
     def _steal_after(self, lane: Lane) -> int | None:
         """How many of another node's jobs to leave at the front, or None if it is too soon to take any.

@@ -10,6 +10,7 @@ import structlog
 from cluster.core import words
 from cluster.core.errors import StartupError
 from cluster.core.frames import Exit, FromExecutor, Stopping, ToExecutor
+from cluster.core.policy import needs_process
 from cluster.executor.port import FENCED, Executor, Launcher
 from cluster.node.context import Context
 from cluster.node.duty import Changed
@@ -67,9 +68,7 @@ class Pool:
         worker = await self._launch(SHARED)
         tasks = worker.executor.tasks
         self._ctx.catalog.own = {spec.name: spec for spec in tasks}
-        self._needs = {
-            solo: any((spec.kind == "process") == solo for spec in tasks) for solo in (SHARED, SOLO)
-        }
+        self._needs = {solo: any(needs_process(spec) == solo for spec in tasks) for solo in (SHARED, SOLO)}
         self._ctx.mirror.on_change.append(self._mind_alone_jobs)
         self._keep_up()
 

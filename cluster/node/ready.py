@@ -6,7 +6,7 @@ from math import inf
 
 from cluster.core import shares
 from cluster.core.policy import BreakerPolicy
-from cluster.node.lanes import Entry, Group, Lane, Queue, Rota, Traits
+from cluster.node.lanes import READY, Entry, Group, Lane, Queue, Rota, Traits
 
 
 class Ready:
@@ -26,6 +26,9 @@ class Ready:
         rota.add(entry)
         if group.spec:
             self.queues[rota.solo][group.queue.name] = group.queue
+
+    def has_any(self) -> bool:
+        return any(queue.count(READY) for queues in self.queues.values() for queue in queues.values())
 
     def served(self, queue: Queue) -> None:
         for queues in self.queues.values():

@@ -139,6 +139,8 @@ class Recorder:
         job = claim.job
         if outcome is None:
             return lifecycle.unclaim(job, claim.settings, now)
+        if claim.late:  # only now, since the record's time is part of what names the attempt
+            job = lifecycle.started_late(job, claim.late)
         if claim.progress is not None:
             job = lifecycle.with_progress(job, claim.progress)
         chance = self._ctx.rng.random() if outcome.error else 0
@@ -154,7 +156,7 @@ class Recorder:
                 if claim.ref:
                     stats.run.observe(now - claim.began)
                     if job.due or job.attempt == 1:  # else it was taken over, and did not wait since then
-                        stats.wait.observe(max(0, job.started - job.ready_at))
+                        stats.wait.observe(max(0, job.started + claim.late - job.ready_at))
                 if claim.spec.breaker:
                     self._breakers.note(claim, outcome)
 

@@ -85,18 +85,26 @@ class Space:
 
     def admit(self, cost: int, unseen_jobs: float) -> str:
         """Why a new job is refused, or nothing."""
+        if not (refusal := self._refusal(0, unseen_jobs)):
+            self.admitted += cost
+        return refusal
+
+    def admit_all(self, cost: int, unseen_jobs: int) -> bool:
+        """Admits many jobs, if there would still be room after them."""
+        return not self._refusal(cost, unseen_jobs) and not self.admit(cost, 0)
+
+    def _refusal(self, more_bytes: int, unseen_jobs: float) -> str:
         if len(self._ctx.backlog.entries) + unseen_jobs >= self._ctx.config.max_backlog:
             return (
                 f"the cluster is at its cap of {self._ctx.config.max_backlog:,} unfinished jobs: "
                 "try again once some have finished, add nodes, or raise --max-backlog"
             )
-        if self._full + self._unmeasured() >= space.REFUSE_FROM * self.quota:
+        if self._full + self._unmeasured(more_bytes) >= space.REFUSE_FROM * self.quota:
             return (
                 f"etcd is too full for new jobs ({words.size(self.used)} of a quota of "
                 f"{words.size(self.quota)}; the rest is kept for accepted jobs): try again later, "
                 "delete finished jobs, shorten retention, or raise etcd's quota"
             )
-        self.admitted += cost
         return ""
 
     def info(self) -> StoreInfo:
@@ -116,9 +124,9 @@ class Space:
     def _is_full(self) -> bool:
         return self._full >= space.REFUSE_FROM * self.quota
 
-    def _unmeasured(self) -> int:
+    def _unmeasured(self, more_bytes: int = 0) -> int:
         """Every node may be admitting as fast as this one."""
-        return (self.admitted - self._counted) * (len(self._ctx.catalog.leases) or 1)
+        return (self.admitted + more_bytes - self._counted) * (len(self._ctx.catalog.leases) or 1)
 
     def _busy_interval(self) -> float:
         """A small quota fills in moments."""

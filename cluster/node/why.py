@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cluster.core import gates, keys, words
 from cluster.core.gates import NO_GATE, Rule
-from cluster.core.policy import BreakerPolicy, LimitPolicy
+from cluster.core.policy import BreakerPolicy, LimitPolicy, needs_process
 from cluster.core.records import Job
 from cluster.core.views import Reason
 from cluster.node.clocks import Clocks
@@ -125,7 +125,7 @@ class Why:
         elif not active:
             yield Reason("draining", f"{subject} cannot start: every node that has {task!r} is draining.")
         else:
-            solo = alone or active[0][2].kind == "process"
+            solo = needs_process(active[0][2], alone)
             slots = [member.processes if solo else member.concurrency for _, member, _ in active]
             if all(
                 self._busy(lease, solo) >= most for (lease, _, _), most in zip(active, slots, strict=True)
@@ -139,8 +139,7 @@ class Why:
     def _busy(self, lease: int, solo: bool) -> int:
         spec_of = self._ctx.catalog.spec
         return sum(
-            (entry.traits.alone or bool((spec := spec_of(entry.group.task)) and spec.kind == "process"))
-            == solo
+            needs_process(spec_of(entry.group.task), entry.traits.alone) == solo
             for entry in self._ctx.backlog.owned.get(lease, {}).values()
         )
 

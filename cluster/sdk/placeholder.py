@@ -19,7 +19,7 @@ def holds_placeholder(value: object, depth: int = 0) -> bool:
         return True
     if isinstance(value, dict):
         value = list(value.values())
-    if not isinstance(value, list | tuple) or depth > limits.JSON_DEPTH:
+    if not isinstance(value, (list, tuple)) or depth > limits.JSON_DEPTH:
         return False
     return any(holds_placeholder(item, depth + 1) for item in value)
 

@@ -61,7 +61,7 @@ class Stage:
 
     async def add_node(self) -> str:
         number = next(self._numbers)
-        config = NodeConfig(name=f"node-{number}", **self._options)
+        config = NodeConfig(name=f"node-{number}", claim_ahead=0, **self._options)
         launcher = LocalLauncher(self._app)
         node = Node(config, self._store, launcher, self._loop.wall, _NoJitter(number))
         self.actors[config.name] = _Actor(node, launcher)

@@ -8,8 +8,6 @@ import random
 import signal
 import ssl
 import subprocess
-import urllib.error
-import urllib.request
 from contextlib import suppress
 from itertools import count
 
@@ -17,6 +15,7 @@ import psutil
 from dnslib import QTYPE, RCODE, RR, A
 from dnslib.server import DNSLogger, DNSServer
 
+from tests.support.http import http_get
 from tests.support.wait import until
 
 
@@ -116,16 +115,7 @@ class Container:
         """The status and the body; status 0 if nothing answers. Like a kubelet, it trusts any certificate."""
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-        handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
-        try:
-            url = f"{scheme.lower()}://{self.address}:{port}{path}"
-            with urllib.request.build_opener(*handlers).open(url, timeout=20) as response:
-                return response.status, response.read().decode()
-        except urllib.error.HTTPError as error:
-            with error:
-                return error.code, error.read().decode()
-        except OSError as error:
-            return 0, str(error)
+        return http_get(f"{scheme.lower()}://{self.address}:{port}{path}", tls)
 
     def wait_for(self, port, path):
         def answers():

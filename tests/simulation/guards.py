@@ -44,5 +44,5 @@ GUARDS = {
         patch.object(Line, "first", lambda line: max(line.positions, key=line.positions.get, default=None))
     ],
     "blob-removal": [_wrap(writes, "remove_kept", lambda original, *args: original(*args[:3], False))],
-    "admission": [patch.object(Space, "admit", lambda *_: "")],
+    "admission": [patch.object(Space, "_refusal", lambda *_: "")],
 }

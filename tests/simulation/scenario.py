@@ -32,7 +32,7 @@ def choose(rng):
     def some(choices):
         return rng.sample(choices, rng.randint(1, len(choices)))
 
-    kind = rng.choices(["storm", "takeover", "wrong clock", "flood"], [7, 1, 1, 1])[0]
+    kind = rng.choices(["storm", "takeover", "wrong clock", "flood", "bursts"], [6, 1, 1, 1, 2])[0]
     nodes = rng.randint(1, 4)
     spread = rng.choice([0, 0, 0, 0.3, 4, 40])
     offsets = [rng.uniform(-spread / 2, spread / 2) for _ in range(nodes)]
@@ -68,6 +68,14 @@ def choose(rng):
         fast = rng.random() < 0.5 or len(scenario.offsets) == 2
         scenario.offsets[-1] = rng.choice([8, 3600]) * (1 if fast else -1)
         scenario.skew = 0.1
+    if kind == "bursts":  # many quick jobs for few slots, so that nodes claim ahead
+        scenario.config |= {
+            "concurrency": rng.choice([1, 2, 4]),
+            "claim_ahead_after": 0,
+            "max_backlog": 10**6,
+        }
+        scenario.tasks = ["plain", *rng.sample(scenario.tasks, 1)]
+        scenario.seconds = rng.uniform(4, 8)
     if kind == "flood":
         scenario.quota, scenario.config["max_backlog"] = 2 * 2**20, 10**6
         scenario.faults = [fault for fault in scenario.faults if fault != "full store"] or ["crash"]

@@ -30,6 +30,10 @@ class Workload:
             await asyncio.sleep(self._rng.expovariate(1.2))
             if self._scenario.workflows and self._rng.random() < 0.3:
                 self._world.spawn(self.enqueue([self._run()]))
+            elif self._scenario.kind == "bursts":
+                self._world.spawn(
+                    self.enqueue([self._job(quick=True) for _ in range(self._rng.randint(1, 30))])
+                )
             else:
                 self._world.spawn(self.enqueue([self._job() for _ in range(self._rng.choice([1, 1, 3, 8]))]))
 
@@ -80,7 +84,7 @@ class Workload:
         options = Options(keep_success=keep, keep_failure=keep)
         return NewRun(flows.graph(name, self._rng), "workflows", token=name, options=options)
 
-    def _job(self):
+    def _job(self, quick=False):
         rng, name, flood = self._rng, next(self._names), self._scenario.kind == "flood"
 
         def seldom(value, default=None, chance=0.15):
@@ -88,17 +92,20 @@ class Workload:
 
         task, id = rng.choice(self._scenario.tasks), seldom(f"id/{rng.randrange(5)}", "", 0.25)
         script = seldom([rng.choice(_ACTS) for _ in range(rng.randint(1, 3))], [], self._trouble)
+        seconds = rng.choice([0, 0.05, 0.5, 3])
+        if quick and rng.random() < 0.95:
+            script, seconds = [], rng.choice([0, 0.015])
         arguments = {
             "name": name,
             "script": seldom(["crash"] * 9, script, self._trouble / 20),
-            "seconds": rng.choice([0, 0.05, 0.5, 3]),
+            "seconds": seconds,
             "key": rng.choice("ab"),
             "pad": "p" * (rng.choice([0, 100_000]) if flood else seldom(3000, 0)),
             "answer": rng.choice([0, 100_000]) if flood else seldom(3000, 0),
         }
         keep = rng.choice([0, 0.5, 5])
         options = Options(
-            priority=seldom(rng.randint(-1, 1)),
+            priority=seldom(rng.randint(-1, 1), chance=0.02 if quick else 0.15),
             keep_success=seldom(keep, chance=0.9 if flood and id else 0.3),
             keep_failure=seldom(keep, chance=1 if flood else 0.2),
             expires=seldom(rng.uniform(0.1, 5), chance=0.05),

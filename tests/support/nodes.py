@@ -13,19 +13,17 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.error
-import urllib.request
 import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.http import http_get
+
 ROOT = Path(__file__).parents[2]
 JOBCLUSTER = [sys.executable, "-m", "cluster"]
 PATIENCE = 60.0
-
-_open = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
 
 def free_address():
@@ -124,14 +122,7 @@ class NodeProcess:
 
     def get(self, path):
         """The status and body from its HTTP port; status 0 if nothing listens."""
-        try:
-            with _open(f"http://{self.http}{path}", timeout=PATIENCE) as response:
-                return response.status, response.read().decode()
-        except urllib.error.HTTPError as error:
-            with error:
-                return error.code, error.read().decode()
-        except OSError as error:
-            return 0, str(error)
+        return http_get(f"http://{self.http}{path}")
 
     def metric(self, name, /, **labels):
         """The sum of the samples with this name and these labels."""
