@@ -26,8 +26,10 @@ class System(ABC):
         began, first = time.perf_counter(), self.producer("finished")
         done = first
         while done < total:
-            time_left = (total - done) * (time.perf_counter() - began) / max(1, done - first)
-            time.sleep(min(0.1, max(0.005, time_left / 2)))
+            spent = time.perf_counter() - began
+            time_left = (total - done) * spent / max(1, done - first)
+            # No longer than it has watched for: at first it cannot tell how near the end is.
+            time.sleep(max(0.005, min(0.1, spent, time_left / 2)))
             done = self.producer("finished")
 
     def push(self, count: int, **shape: Any) -> dict[str, float]:

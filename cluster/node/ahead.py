@@ -13,8 +13,7 @@ from math import inf
 from cluster.node.claim import DROPPED, Claim
 from cluster.node.config import NodeConfig
 
-QUICK = 0.02  # the longest that a quick attempt holds its slot
-HORIZON = 0.1
+HORIZON = 0.1  # also the longest that a quick attempt holds its slot
 PATIENCE = 0.3
 _SLOW_COST = 2
 _LEAST_TURN = 4
@@ -40,7 +39,7 @@ class Ahead:
 
     def note(self, task: str, seconds: float, attempts: int) -> None:
         """Attempts have ended, which each held a slot for so long."""
-        credit = self._credit[task] + (attempts if seconds <= QUICK else -_SLOW_COST * attempts)
+        credit = self._credit[task] + (attempts if seconds <= HORIZON else -_SLOW_COST * attempts)
         self._credit[task] = max(0, min(credit, self._proof + self._most))
 
     def add(self, claim: Claim) -> None:

@@ -68,7 +68,7 @@ async def test_quick_jobs_are_claimed_ahead_and_start_in_order_within_the_slots(
 
 @pytest.mark.parametrize(
     ("policies", "seconds", "config"),
-    [({}, 0.05, {}), ({}, QUICK, {"claim_ahead": 0}), ({"rate": Rate(10_000, burst=100)}, QUICK, {})],
+    [({}, 2 * HORIZON, {}), ({}, QUICK, {"claim_ahead": 0}), ({"rate": Rate(10_000, burst=100)}, QUICK, {})],
 )
 @simulated
 async def test_slow_jobs_rated_ones_and_all_if_it_is_off_wait_for_a_slot(world, policies, seconds, config):
