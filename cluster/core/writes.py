@@ -86,28 +86,37 @@ def remove(key: str, revision: int, job: Job) -> Write:
 
 def chunks(writes: Sequence[Write]) -> Iterator[Sequence[Write]]:
     """Splits writes, in order, into runs that `merge` can make one change of."""
-    start, operations, size = 0, 0, 0
+    start = 0
+    while start < len(writes):
+        end = start + _fitting(writes[start : start + WIDTH])
+        yield writes[start:end]
+        start = end
+
+
+def _fitting(writes: Sequence[Write]) -> int:
+    """How many of the first writes fit one change; at least one."""
+    operations = size = 0
     guards: set[Guard] = set()
     extras: set[Any] = set()  # what each needs a batch, a removal or a signal's key for
+    room = WIDTH
     for index, write in enumerate(writes):
-        own_operations = len(write.puts) + len(write.deletes) + len(write.clears)
-        own_size = 0
-        for key, value in write.puts:
-            own_size += 2 * len(key) + len(value)
-        own_extras: tuple[Any, ...] = (write.removed,) if write.removed else ()
-        if job := write.finished:
-            own_extras += (_likeness(job), job.parent.uid) if job.parent else (_likeness(job),)
         guards.update(write.guards)
-        extras.update(own_extras)
-        operations += own_operations
-        size += own_size
-        full = len(guards) > WIDTH or operations + len(extras) >= WIDTH or len(extras) > _BATCHES
-        if (full or size > _BYTES) and index > start:
-            yield writes[start:index]
-            start, operations, size = index, own_operations, own_size
-            guards, extras = set(write.guards), set(own_extras)
-    if writes:
-        yield writes[start:]
+        for key, value in write.puts:
+            operations += 1
+            size += 2 * len(key) + len(value)
+        if write.deletes or write.clears:
+            operations += len(write.deletes) + len(write.clears)
+        if write.finished or write.removed:
+            if job := write.finished:
+                extras.add(_likeness(job))
+                if job.parent:
+                    extras.add(job.parent.uid)
+            if write.removed:
+                extras.add(write.removed)
+            room = WIDTH - len(extras) if len(extras) <= _BATCHES else 0
+        if index and (operations >= room or size > _BYTES or len(guards) > WIDTH):
+            return index
+    return len(writes)
 
 
 def merge(writes: Sequence[Write], name: str) -> Change:

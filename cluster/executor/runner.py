@@ -151,7 +151,8 @@ class Runner:
             self.send(Done(start.ref, "error", error=failure))
             return
         attempt = self.attempts[start.ref] = Attempt(self, start, handler)
-        attempt.task = asyncio.Task(attempt.run(), loop=self._loop, context=self._attempt_context.copy())
+        context = self._attempt_context.copy()
+        attempt.task = asyncio.Task(attempt.run(), loop=self._loop, name=start.job.task, context=context)
 
     def _answer(self, frame: Answer) -> None:
         if answer := self._answers.get(frame.ask):

@@ -1,6 +1,6 @@
 """Every unfinished job, indexed by what must happen to it next."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from math import inf
 from typing import Literal
 
@@ -50,7 +50,7 @@ class Backlog:
         self.ready = Ready()
         self.owned: defaultdict[int, dict[str, Entry]] = defaultdict(dict)  # by live owner
         self.runs: dict[str, Entry] = {}
-        self.holders: Counter[str] = Counter()  # by gate
+        self.holders: dict[str, int] = {}  # by gate; only those that have any
         self.chores: defaultdict[Chore, dict[str, Entry]] = defaultdict(dict)
         self.lines: dict[tuple[str, str], Line] = {}  # by queue and ordering key
         self.alone = 0  # jobs for this node that need a process to themselves
@@ -73,7 +73,8 @@ class Backlog:
     def groups(self) -> list[Group]:
         return [group for queue in self.queues.values() for group in queue.groups.values()]
 
-    def put(self, item: Item, job: Job) -> None:
+    def put(self, item: Item, job: Job) -> Entry | None:
+        """Gives the entry that it replaces."""
         key = item.key
         if old := self.entries.get(key):
             key = old.key
@@ -98,10 +99,12 @@ class Backlog:
             self.runs[key] = entry
         else:
             self._wait(entry, job, len(item.value))
+        return old
 
-    def delete(self, key: str) -> None:
+    def delete(self, key: str) -> Entry | None:
         if old := self.entries.pop(key, None):
-            self._retire(old, leaves_line=True)
+            self._retire(old, True)
+        return old
 
     def settle(self, members_changed: bool) -> None:
         """Draws the conclusions that need whole revisions: whose owner is dead, who is first in line."""
@@ -169,9 +172,9 @@ class Backlog:
         self._move(entry, RUNNING)
         self.owned[job.owner][entry.key] = entry
         self._new_owners[job.owner] = None
-        self.holders[entry.group.queue.gate_key] += 1
-        for gate in job.holds:
-            self.holders[gate] += 1
+        holders = self.holders
+        for gate in (entry.group.queue.gate_key, *job.holds):
+            holders[gate] = holders.get(gate, 0) + 1
 
     def _wait(self, entry: Entry, job: Job, size: int) -> None:
         if self._weight < _RECORD_BUDGET:
@@ -274,10 +277,8 @@ class Backlog:
         if not owned:
             del self.owned[job.owner]
         for gate in (entry.group.queue.gate_key, *job.holds):
-            if holders[gate] > 1:
-                holders[gate] -= 1
-            else:
-                holders.pop(gate)
+            if left := holders.pop(gate) - 1:
+                holders[gate] = left
         for gate in job.holds:
             self.ready.unpark(gate)
 

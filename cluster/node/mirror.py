@@ -137,11 +137,7 @@ class Mirror:
                 self.unreadable.pop(key, None)
             if key.startswith(keys.JOB):
                 job = self._decode(item, Job) if item.value else None
-                old = backlog.entries.get(key)
-                if job is None:
-                    backlog.delete(key)
-                else:
-                    backlog.put(item, job)
+                old = backlog.delete(key) if job is None else backlog.put(item, job)
                 for listener in listeners:
                     listener(item, old, job)
             elif (table := self._table_of(key)) is not None:

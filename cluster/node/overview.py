@@ -88,7 +88,7 @@ class Overview:
 
     def _gate(self, kind: Kind, name: str, key: str, policy: Policy, waiting: int) -> GateInfo:
         ctx, now = self._ctx, self._ctx.now()
-        gate, running = ctx.mirror.gates.record(key) or NO_GATE, ctx.backlog.holders[key]
+        gate, running = ctx.mirror.gates.record(key) or NO_GATE, ctx.backlog.holders.get(key, 0)
         value, rule = keys.split(keys.GATE, key)[2], gates.describe(policy)
         if isinstance(policy, BreakerPolicy):
             state = gates.breaker_state(gate, now)

@@ -163,7 +163,7 @@ class Why:
                     "breaker", f"The breaker {which} is half open: one probe decides whether it closes."
                 )
         elif isinstance(policy, LimitPolicy):
-            if not gates.room(policy, gate, ctx.backlog.holders[rule.key], now)[0]:
+            if not gates.room(policy, gate, ctx.backlog.holders.get(rule.key, 0), now)[0]:
                 yield Reason("limit", f"The limit {which} is reached: {policy.most} at once.")
         elif not gates.room(policy, gate, 0, now - 0.1)[0]:  # a busy rate always has room for a moment
             yield Reason("rate", f"The rate {which} is used up: {gates.describe(policy)}.")

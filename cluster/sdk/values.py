@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
+import msgspec
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
@@ -16,6 +17,7 @@ from cluster.core.errors import InvalidInput
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _SHOWN_ERRORS = 3
 _EXACT = (int, str, bool, type(None))  # these always come back the same
+_exact_to_json = msgspec.json.Encoder().encode
 
 
 class Codec:
@@ -30,7 +32,9 @@ class Codec:
             cause = str(error).partition("\n")[0].partition(". Set `arbitrary_types_allowed")[0]
             raise InvalidInput(f"{what} has a type that JSON cannot carry: {cause}") from None
         self._validator = self._adapter.validator
-        self._serializer = self._adapter.serializer
+        self._to_json = partial(
+            self._adapter.serializer.to_json, by_alias=True, round_trip=True, warnings="error"
+        )
         self._plain = annotation is Any or annotation in _EXACT
 
     def dump(self, value: object, what: str) -> str:
@@ -38,12 +42,13 @@ class Codec:
             value = self._validator.validate_python(value)
         except ValidationError as error:
             raise InvalidInput(_explain(what, error)) from None
+        is_exact = self._plain and type(value) in _EXACT
         try:
-            text = self._serializer.to_json(value, by_alias=True, round_trip=True, warnings="error").decode()
+            text = (_exact_to_json if is_exact else self._to_json)(value).decode()
         except ValueError as error:
             raise InvalidInput(f"{what} cannot be written as JSON: {' '.join(str(error).split())}") from None
         check_json_size(what, text)
-        if not (self._plain and type(value) in _EXACT):
+        if not is_exact:
             self._check_round_trip(value, text, what)
         return text
 

@@ -73,11 +73,12 @@ class Keyspace:
         for key, revision in change.guards:
             guard = add()
             guard.key = root + key.encode()
-            guard.target = _MOD
+            # Left at its defaults, a compare says that the key's version is 0: that it is absent.
             if revision == EXISTS:
                 guard.result = _GREATER
-                revision = 0
-            guard.mod_revision = revision
+            elif revision:
+                guard.target = _MOD
+                guard.mod_revision = revision
         add = txn.success.add
         for key, value in change.puts:
             put = add().request_put
