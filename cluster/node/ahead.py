@@ -6,6 +6,7 @@ kept for long from a node that could run it.
 """
 
 from collections import Counter, OrderedDict
+from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
@@ -15,24 +16,36 @@ from cluster.node.config import NodeConfig
 
 HORIZON = 0.1  # also the longest that a quick attempt holds its slot
 PATIENCE = 0.3
+_HOLD_OFF = 0.5
 _SLOW_COST = 2
 _LEAST_TURN = 4
 
-_Place = tuple[int, int, int, Claim]  # minus its priority, its number, how many waited with it
+_Place = tuple[int, float, int, int, Claim]  # minus its priority, ready time, number, how many waited too
 
 
 class Ahead:
-    def __init__(self, config: NodeConfig) -> None:
+    def __init__(self, config: NodeConfig, clock: Callable[[], float]) -> None:
         self.count = {False: 0, True: 0}  # by `Claim.solo`, from picking a job until it has a slot
         self._most, self._proof = config.claim_ahead, config.claim_ahead_after
         self._credit: Counter[str] = Counter()  # by task
         self._numbers = count()
+        self._clock = clock
+        self._resumes = {False: -inf, True: -inf}
         # A heap for each queue. Queues take turns, as they do in the picker.
         self._lines: dict[bool, OrderedDict[str, list[_Place]]] = {False: OrderedDict(), True: OrderedDict()}
 
     def room(self, task: str, solo: bool) -> int:
         """How many more jobs of a task may be claimed ahead."""
+        if self._clock() < self._resumes[solo]:
+            return 0
         return max(0, self._credit[task] - self._proof - self.count[solo])
+
+    def is_quick(self, task: str) -> bool:
+        return self._credit[task] > self._proof
+
+    def hold_off(self, solo: bool) -> None:
+        """For jobs that become ready one after another: each would wait for a whole line."""
+        self._resumes[solo] = self._clock() + _HOLD_OFF
 
     def has_credit(self) -> bool:
         return max(self._credit.values(), default=0) > self._proof
@@ -46,19 +59,19 @@ class Ahead:
         """Before it is sent, so that claims start in order however their commits are answered."""
         lines, job = self._lines[claim.solo], claim.job
         line = lines.get(job.queue) or lines.setdefault(job.queue, [])
-        heappush(line, (-job.priority, next(self._numbers), self.count[claim.solo], claim))
+        heappush(line, (-job.priority, job.ready_at, next(self._numbers), self.count[claim.solo], claim))
 
-    def take(self, solo: bool, most: int, now: float) -> list[Claim]:
+    def take(self, solo: bool, most: int) -> list[Claim]:
         """The next acknowledged claims."""
-        lines = self._lines[solo]
+        lines, now = self._lines[solo], self._clock()
         taken: list[Claim] = []
         stuck = 0  # queues in a row whose first claim has no answer yet
         while len(taken) < most and stuck < len(lines):
             queue, line = lines.popitem(last=False)
             before = len(taken)
             until = min(most, before + max(_LEAST_TURN, most // (len(lines) + 1)))
-            while line and len(taken) < until and line[0][3].revision:
-                _, _, among, claim = heappop(line)
+            while line and len(taken) < until and line[0][-1].revision:
+                _, _, _, among, claim = heappop(line)
                 if claim.revision != DROPPED:
                     taken.append(claim)
                     claim.late = now - claim.began
@@ -78,7 +91,7 @@ class Ahead:
             for queue, line in list(lines.items()):
                 staying = []
                 for place in line:
-                    claim = place[3]
+                    claim = place[-1]
                     if claim.revision > 0 and claim.began + PATIENCE <= now:
                         late.append(claim)
                         self.count[claim.solo] -= 1

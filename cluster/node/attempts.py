@@ -35,7 +35,7 @@ class Attempts:
         self.claiming = 0  # rounds that have slots but no claims yet
         self.held: dict[str, int] = {}  # keys, from sending a claim until its outcome is recorded
         self.refusing = False
-        self.ahead = Ahead(ctx.config)
+        self.ahead = Ahead(ctx.config, ctx.loop.time)
         self._ctx, self._pool, self._reader, self._recorder = ctx, pool, reader, recorder
         self._running: dict[str, Claim] = {}
         self._by_ref: dict[int, Claim] = {}
@@ -44,7 +44,6 @@ class Attempts:
         self._next_deadline = inf
         self._alarm = ctx.background.alarm(self._check_deadlines)
         self._impatience = ctx.background.alarm(self._hand_back_overdue)
-        self._filler = ctx.background.alarm(self.fill_slots)
         self._gathered: list[Ended] = []
         self._gatherer = ctx.background.alarm(self._record_gathered)
         pool.on_frames, pool.on_exit = self._hear, self._executor_exited
@@ -74,8 +73,9 @@ class Attempts:
         for claim in claims:
             claim.revision = DROPPED
             self.reserve(claim.solo, claim.ahead, -1)
+            if claim.ahead:
+                self._impatience.after(PATIENCE)  # which clears it out of its line
         self._let_go(claims)
-        self.fill_slots()
         self._ctx.wake_claimer()
 
     def start(self, claims: Sequence[Claim]) -> None:
@@ -98,7 +98,7 @@ class Attempts:
         """Starts claims that were made ahead, as far as slots are free."""
         pool = self._pool
         for solo, waiting in self.ahead.count.items():
-            if waiting and (claims := self.ahead.take(solo, pool.free(solo), self._ctx.loop.time())):
+            if waiting and (claims := self.ahead.take(solo, pool.free(solo))):
                 pool.used[solo] += len(claims)
                 closed = set(filter(self._is_gated, {claim.job.queue for claim in claims}))
                 self._begin([claim for claim in claims if claim.job.queue not in closed])
@@ -245,10 +245,10 @@ class Attempts:
         used = self._pool.used
         for claim, _ in ended:
             used[claim.solo] -= 1
+        self._recorder.count(ended)
         self._gathered += ended
         if any(self.ahead.count.values()):
             self._gatherer.after(GATHER)
-            self._filler.soon()
         elif len(self._gathered) >= _MANY:  # the next claims go first, and run while these are written
             self._ctx.wake_claimer()
             self._gatherer.after(_CLAIMS_LEAD)

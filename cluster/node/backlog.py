@@ -132,12 +132,17 @@ class Backlog:
         entry, item = self._delayed.peek(), self._expiring.peek()
         return min(entry.at if entry else inf, item[0] if item else inf)
 
-    def take(self, lane: Lane, most: int, until: float, skip: int = 0) -> list[Entry]:
-        """A lane's first entry after `skip`, and those after it that were ready by `until`."""
+    def take(self, lane: Lane, most: int, until: float, skip: int = 0, lasting: bool = False) -> list[Entry]:
+        """A lane's first entry after `skip`, and those after it that were ready by `until`.
+
+        With `lasting`, it stops at one that can expire.
+        """
         taken: list[Entry] = []
         heap, counts = lane.entries, lane.rota.group.counts
         skipped = [heap.pop() for _ in range(skip) if heap.peek()]
         while len(taken) < most and (entry := heap.peek()) and (entry.at <= until or not taken):
+            if lasting and entry.expires:
+                break
             heap.pop().place = TAKEN
             self.ready.remove(entry, popped=True)
             taken.append(entry)

@@ -67,7 +67,7 @@ class Claimer:
             for key, job in alike:
                 if not spec or job.due or (ranks and shares.rank(ranks, key)):
                     planned.append(writes.create(key, job))
-                elif taken >= room or job.order_key or len(job.payload) > INLINE_BYTES:
+                elif taken >= (free if job.expires else room) or job.order_key or _is_large(job):
                     planned.append(writes.create(key, job))
                     room, may_go_ahead = free, False  # later jobs would take the slot that this one waits for
                 else:
@@ -90,18 +90,19 @@ class Claimer:
         ctx, attempts = self._ctx, self._attempts
         if not ctx.mirror.loaded:
             return
+        attempts.fill_slots()
         now = ctx.advance()
         wake_at = ctx.backlog.next_deadline() if ctx.trusts_clock() else inf
         free = {solo: attempts.free(solo) for solo in (SHARED, SOLO)}
-        ahead = attempts.ahead if attempts.ahead.has_credit() and self._may_go_ahead() else None
-        if ahead and any(ahead.count.values()) and (pause := self._went_ahead + GATHER - ctx.loop.time()) > 0:
-            ahead, wake_at = None, min(wake_at, now + pause)
-        if (
-            any((free[solo] or ahead) and queues for solo, queues in ctx.backlog.ready.queues.items())
-            and self.may_claim()
-        ):
-            self._rounds += 1
-            choice = Round(ctx, self._rounds, dict(free), ahead, self._pool.allowance, now)
+        ahead, pause = attempts.ahead, self._went_ahead + GATHER - ctx.loop.time()
+        goes_ahead = ahead.has_credit() and self._may_go_ahead()
+        if goes_ahead and pause > 0 and any(ahead.count.values()):
+            goes_ahead, wake_at = False, min(wake_at, now + pause)
+        wanted = [solo for solo, queues in ctx.backlog.ready.queues.items() if queues]
+        has_slot = any(map(free.get, wanted))
+        if wanted and (has_slot or goes_ahead) and self.may_claim():
+            self._rounds += has_slot  # the picker tells by these how long there has been room
+            choice = Round(ctx, self._rounds, dict(free), ahead, goes_ahead, self._pool.allowance, now)
             if tickets := choice.pick():
                 for solo, left in choice.free.items():
                     attempts.reserve(solo, False, free[solo] - left)
@@ -190,3 +191,7 @@ class Claimer:
             (key, encode(gate)) for key, gate in ticket.swaps.items()
         ]
         return [(Write(guards, puts), [claims[0] for _, claims in plans])]
+
+
+def _is_large(job: Job) -> bool:
+    return len(job.payload) > INLINE_BYTES

@@ -2,7 +2,8 @@
 
 Queues take turns. In a queue the highest priority goes first, then the oldest job. A task's keys
 take turns, so one tenant's backlog cannot starve another's. Another node's share is taken only
-after this node has had room for it for a while.
+after this node has had room for it for a while. Once the slots are taken, the same order goes on for
+jobs that may be claimed ahead (see `ahead`), up to the first that may not.
 """
 
 from collections import deque
@@ -30,12 +31,19 @@ _Front = tuple[int, float, int, Rota]
 
 class Round:
     def __init__(
-        self, ctx: Context, number: int, free: dict[bool, int], ahead: Ahead | None, most: float, now: float
+        self,
+        ctx: Context,
+        number: int,
+        free: dict[bool, int],
+        ahead: Ahead,
+        goes_ahead: bool,
+        most: float,
+        now: float,
     ) -> None:
         """`free` is by kind of slot, and is counted down. Past it, quick jobs count in `ahead`."""
         self.early: set[str] = set()  # the keys of those
         self._ahead = ahead
-        self._goes_on = dict.fromkeys(free, ahead is not None)
+        self._goes_on = dict.fromkeys(free, goes_ahead)
         self.wake_at = inf  # when time alone could change the choice
         self._ctx, self._number, self.free, self._now = ctx, number, free, now
         self._admission: Admission[Entry] = Admission(
@@ -123,12 +131,16 @@ class Round:
                 return 0
             self.wake_at = min(self.wake_at, opens_at)
             return None
+        # Another node's job is left to it, unless it has been left for long.
+        is_due = not rota.rank or lane.head().at + _HEAD_START <= self._now
         free = self.free[rota.solo]
-        slots = free or self._room_ahead(lane, rules)
-        if not slots:
-            return None
-        skip = self._steal_after(lane) if rota.rank else 0
+        early = self._room_ahead(lane, rules) if is_due and not holder else 0
+        skip = None
+        if free or early:
+            skip = self._steal_after(lane) if rota.rank else 0
         if skip is None:
+            if is_due:  # later jobs must not be claimed ahead: they would take the slot that it waits for
+                self._goes_on[rota.solo] = False
             return None
         if rota.rank:
             until = min(until, self._now - rota.rank * self._stagger)
@@ -137,26 +149,29 @@ class Round:
                 backlog.give_chore(entry, "breaker")
             return 0
         takes_turns = bool(lane.traits.keys) and len(rota.lanes) > 1
-        entries = backlog.take(lane, 1 if takes_turns else min(most, room, slots), until, skip)
+        entries = backlog.take(
+            lane, 1 if takes_turns else min(most, room, free or early), until, skip, lasting=not free
+        )
+        if not entries:
+            return None
         if lane.size and len(rota.lanes) > 1:
             rota.line_up(lane)
         if free:
             self.free[rota.solo] -= len(entries)
-        elif self._ahead:
+        else:
             self._ahead.count[rota.solo] += len(entries)
             self.early.update([entry.key for entry in entries])
         self._admission.admit(entries, rules, rota.group.queue.gate_key)
         return len(entries)
 
     def _room_ahead(self, lane: Lane, rules: tuple[Rule, ...]) -> int:
-        """If the job whose turn it is cannot be claimed ahead, no later one is: they would take its slot."""
-        rota = lane.rota
-        if not self._ahead or (rota.rank and lane.head().at + _HEAD_START > self._now):
-            return 0
-        may_wait = rules == lane.rules and gates.allow_late_start(rules) and not lane.traits.alone
-        room = self._ahead.room(rota.group.task, rota.solo) if may_wait else 0
-        self._goes_on[rota.solo] = room > 0
-        return room
+        task, solo, head = lane.rota.group.task, lane.rota.solo, lane.head()
+        may_wait = rules == lane.rules and gates.allow_late_start(rules) and not head.traits.alone
+        if may_wait and self._ahead.is_quick(task):
+            return self._ahead.room(task, solo) if self._goes_on[solo] and not head.expires else 0
+        if rules or head.traits.order_key:
+            self._ahead.hold_off(solo)
+        return 0
 
     def _steal_after(self, lane: Lane) -> int | None:
         """How many of another node's jobs to leave at the front, or None if it is too soon to take any.

@@ -30,7 +30,6 @@ class Recorder:
 
     async def record(self, ended: list[Ended]) -> None:
         """Returns once each outcome is committed, or the attempt is no longer this node's."""
-        self._count(ended)
         large = {claim: o for claim, o in ended if o and len(o.result) > INLINE_BYTES}
         if large:
             rest = self._commit([one for one in ended if one[0] not in large])
@@ -146,7 +145,8 @@ class Recorder:
         chance = self._ctx.rng.random() if outcome.error else 0
         return lifecycle.after_attempt(job, outcome, claim.settings, now, chance)
 
-    def _count(self, ended: list[Ended]) -> None:
+    def count(self, ended: list[Ended]) -> None:
+        """As soon as they have ended, since it reads the clock."""
         now, stats_of = self._ctx.loop.time(), self._ctx.stats.of
         for claim, outcome in ended:
             if outcome:

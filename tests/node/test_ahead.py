@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cluster import App, Limit, Rate, current_job
+from cluster import App, Limit, Rate, Retry, current_job
 from cluster.core.requests import QueueUpdate
 from cluster.node.ahead import HORIZON, PATIENCE
 from tests.node.world import simulated
@@ -150,3 +150,79 @@ async def test_they_outlive_their_node(world, how, attempt):
     await world.start(shop.app)
     assert {(info.state, info.attempt) for info in await world.wait_all(jobs)} == {("succeeded", attempt)}
     assert {node for name, node in shop.ran if name != "slow"} == {"node-2"}
+
+
+@simulated
+async def test_a_job_that_can_expire_is_not_claimed_ahead(world):
+    shop = Shop()
+    await shop.start(world)
+    for calls in ([], shop.calls(300)):  # as it is enqueued, and from the backlog
+        slow, brief = shop.work.bind("slow", 0.2), shop.work.bind("brief").options(expires=0.1)
+        *_, job = await world.enqueue(*calls, slow, brief)
+        assert (await world.wait(job)).error.type == "Expired"
+        await most_claimed(world)
+
+
+@simulated
+async def test_a_duplicate_leaves_the_other_claims_of_its_request_as_they_were(world):
+    shop = Shop()
+    await shop.start(world)
+    known = shop.work.bind("known").options(id="known")
+    await world.result(known)
+    _, job = await world.enqueue(
+        known, shop.work.bind("slow", 60).options(timeout=1, retry=Retry(attempts=1))
+    )
+    info = await world.wait(job)
+    assert (info.error.type, round(info.finished - info.started)) == ("Timeout", 1)
+
+
+@simulated
+async def test_claims_that_were_not_acknowledged_are_forgotten(world):
+    shop = Shop()
+    node = await shop.start(world)
+    calls = [call.options(id=str(number)) for number, call in enumerate(shop.calls(50))]
+    await world.wait_all(await world.enqueue(*calls))
+    await asyncio.sleep(1)
+    assert all(job.duplicate for job in await world.enqueue(*calls))
+    await asyncio.sleep(1)
+    assert not any(node._attempts.ahead._lines.values())
+
+
+@simulated
+async def test_a_quick_backlog_does_not_starve_the_share_of_a_busy_node(world):
+    shop = Shop()
+    await shop.start(world)
+    await world.service.drain("node-1", True)
+    await world.start(shop.app, concurrency=1, queues=("reports",))
+    await world.enqueue(shop.other.bind("hog", 600).options(queue="reports"))
+    await asyncio.sleep(1)
+    await world.service.drain("node-1", False)
+    await world.enqueue(*shop.calls(6000))
+    jobs = await world.enqueue(*(shop.other.bind("report").options(queue="reports") for _ in range(8)))
+    async with asyncio.timeout(4):
+        await world.wait_all(jobs)
+    assert (await world.counts())["waiting"] > 1000
+
+
+@pytest.mark.parametrize("policies", [{"rate": Rate(50)}, {"limit": Limit(1)}, {"order_by": "name"}])
+@simulated
+async def test_jobs_that_start_one_after_another_keep_their_pace_beside_a_quick_backlog(world, policies):
+    shop = Shop()
+    paced = shop.app.task(name="paced", queue="paced", **policies)(shop._work)
+    await shop.start(world, concurrency=2)
+    await world.enqueue(*shop.calls(6000))
+    await asyncio.sleep(0.5)
+    jobs = await world.enqueue(*(paced.bind("paced", 0.015) for _ in range(50)))
+    async with asyncio.timeout(1.4):
+        await world.wait_all(jobs)
+    assert (await world.counts())["waiting"] > 1000
+
+
+@simulated
+async def test_a_new_executor_goes_on_with_the_claims_that_wait(world):
+    shop = Shop()
+    node = await shop.start(world)
+    jobs = await world.enqueue(*shop.calls(50))
+    await node._pool.kill_all()
+    async with asyncio.timeout(PATIENCE / 2):
+        await world.wait_all(jobs)
