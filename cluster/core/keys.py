@@ -122,6 +122,7 @@ def schedule(name: str) -> str:
     return join(SCHEDULE, name)
 
 
+@lru_cache(maxsize=4096)
 def tally(queue: str, task: str, state: str) -> str:
     return join(TALLY, queue, task, state)
 

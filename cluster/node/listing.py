@@ -31,7 +31,7 @@ _ORDER: tuple[State, ...] = ("failed", "running", "waiting", "delayed", "cancell
 _PLACES = {"waiting": range(DELAYED), "delayed": range(DELAYED, RUNNING), "running": range(RUNNING, GONE)}
 _START: Position = (-2 * limits.PRIORITY, 0.0, "")
 
-_SHELVES_AT_ONCE = 32
+_SHELVES_AT_ONCE = 128
 
 
 class Listing:

@@ -113,6 +113,15 @@ async def test_scan_load_and_clear_keep_to_their_range(store):
     assert [item.key for item in await load(store)] == ["a", "a0"]
 
 
+async def test_many_scans_at_once_each_get_their_own_range_though_one_is_given_up(store):
+    names = [f"{number:03}" for number in range(300)]
+    await put_all(store, names)
+    given_up, *scans = (asyncio.create_task(store.scan(name, "~", 1)) for name in names)
+    await asyncio.sleep(0)
+    given_up.cancel()
+    assert [item.key for [item] in await asyncio.gather(*scans)] == names[1:]
+
+
 async def test_loading_nothing_still_gives_the_revision(store):
     at = await put(store, "a")
     assert [page async for page in store.load("b")] == [(at, [])]

@@ -12,7 +12,7 @@ from cluster.store.etcd.failures import unreachable
 from cluster.store.etcd.load import read_pages
 from cluster.store.etcd.member import Member
 from cluster.store.etcd.members import TIMEOUT, Members
-from cluster.store.etcd.reads import read_keys
+from cluster.store.etcd.reads import SharedRanges, read_keys
 from cluster.store.etcd.status import needs_root, read_quota, read_status
 from cluster.store.etcd.watch import Watch
 from cluster.store.etcd.wire import Keyspace, verdicts
@@ -40,6 +40,7 @@ class EtcdStore:
     ) -> None:
         self._keyspace = Keyspace(namespace)
         self._members = Members(endpoints, self._keyspace.root, tls, user, password, timeout)
+        self._ranges = SharedRanges(self._members)
         self._quotas: dict[Member, tuple[int, float]] = {}  # with the time to ask again
 
     async def get(self, keys: Sequence[str]) -> list[Item | None]:
@@ -58,7 +59,7 @@ class EtcdStore:
         request = rpc.RangeRequest(
             key=self._keyspace.key(start), range_end=self._keyspace.key(end), limit=limit
         )
-        return self._keyspace.items((await self._members.ask("Range", request)).kvs)
+        return self._keyspace.items((await self._ranges.read(request)).kvs)
 
     async def load(self, prefix: str) -> AsyncGenerator[tuple[int, list[Item]]]:
         async with aclosing(read_pages(self._members, *self._keyspace.span(prefix))) as pages:
