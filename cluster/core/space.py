@@ -36,6 +36,14 @@ def fullness(used: int, unfinished: int, recent_jobs: int) -> int:
     return used + unfinished * _GROWTH + max(0, used - recent_jobs * _SMALL_JOB)
 
 
+def refused_from(used: int, full: int, quota: int) -> int:
+    """The size in use at which new jobs are refused, if the store goes on filling as it has.
+
+    Fullness is at most three times the size. It seems more when a reading lags behind a burst of jobs.
+    """
+    return int(REFUSE_FROM * quota * (max(used / full, 1 / 3) if full else 1))
+
+
 @lru_cache(maxsize=4096)
 def cost(payload_bytes: int) -> int:
     """Roughly what a new job adds to the store's fullness, before compaction."""

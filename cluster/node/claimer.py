@@ -1,4 +1,4 @@
-"""Claiming jobs for free slots. An attempt starts only on an acknowledged claim, never from the mirror."""
+"""Claiming jobs. An attempt starts only on an acknowledged claim, never from the mirror."""
 
 import asyncio
 from collections.abc import Sequence
@@ -72,7 +72,7 @@ class Claimer:
                     room, may_go_ahead = free, False  # later jobs would take the slot that this one waits for
                 else:
                     job = lifecycle.claim(job, lease, name, job.created)
-                    claims[key] = Claim(key, job, spec, solo, False, taken >= free)
+                    claims[key] = Claim(key, job, spec, solo, ahead=taken >= free)
                     taken += 1
                     planned.append(write := writes.create(key, job))
                     write.guards += guards
@@ -179,7 +179,7 @@ class Claimer:
             key, spec = entry.key, entry.group.spec
             if (job := jobs.get(key)) and spec:
                 claimed = lifecycle.claim(job, lease, name, now, holds)
-                claim = Claim(key, claimed, spec, entry.solo, job.owner != 0, key in early)
+                claim = Claim(key, claimed, spec, entry.solo, taken_over=job.owner != 0, ahead=key in early)
                 guards = [(key, entry.revision), *shared]
                 if job.owner:
                     guards += writes.owner_is_gone(job)

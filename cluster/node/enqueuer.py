@@ -176,12 +176,10 @@ class Enqueuer:
                     latest = result
                 if key in claims:
                     claims[key].revision = result
-        if lost := [claim for claim in claims.values() if not claim.revision]:
-            won = [claim for claim in claims.values() if claim.revision]
-            self._attempts.drop(lost)
+        if won := [claim for claim in claims.values() if claim.revision]:
             self._attempts.start(won)
-        elif claims:
-            self._attempts.start(list(claims.values()))
+        if lost := [claim for claim in claims.values() if not claim.revision]:
+            self._attempts.drop(lost)
         return latest, waiting
 
     def _against(self, item: Item, key: str, job: Job, may_replace: bool) -> Write | Verdict:

@@ -108,7 +108,7 @@ class Space:
         return ""
 
     def info(self) -> StoreInfo:
-        limit = int(space.REFUSE_FROM * self.quota * (self.used / self._full if self._full else 1))
+        limit = space.refused_from(self.used, self._full, self.quota)
         backlog = len(self._ctx.backlog.entries)
         return StoreInfo(
             self.used, self.quota, limit, backlog, self._ctx.config.max_backlog, self.admit(0, 0)

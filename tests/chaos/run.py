@@ -83,11 +83,12 @@ async def _start_nodes(plan, etcd, folder, stack):
     environment = {"CHAOS_LOGS": folder / "logs"}
     nodes = stack.enter_context(Nodes("", "tests.chaos.app:app", folder, env=environment, **options))
     proxies = {}
-    for _ in range(plan.nodes):
+    for number in range(plan.nodes):
         proxy = Proxy()
         stack.callback(proxy.close)
         await proxy.listen(member.port for member in etcd.members)
-        proxies[nodes.spawn(etcd=",".join(proxy.endpoints))] = proxy
+        slots = 100 if number < 3 else 12  # too few, so these nodes claim ahead
+        proxies[nodes.spawn(etcd=",".join(proxy.endpoints), concurrency=slots)] = proxy
     for node in proxies:
         await asyncio.to_thread(node.wait_ready)
     return proxies

@@ -351,3 +351,17 @@ async def test_a_job_run_by_hand_has_waited_only_since_then_and_a_replace_fits_u
     await world.service.act("run_now", "default", "save")
     await asyncio.sleep(5)
     assert round((await world.service.queues("default"))[0].oldest_waiting) == 5
+
+
+@pytest.mark.parametrize("repeated", [[], [0]])
+@simulated
+async def test_a_request_of_several_slices_keeps_its_order_and_gives_each_job_its_verdict(world, repeated):
+    app, echo, ran = echo_app()
+    await world.start(app, concurrency=1)
+    await world.result(echo.bind("known").options(id="700"))
+    numbers = [*range(999), *repeated]
+    jobs = await world.enqueue(*(echo.bind(place).options(id=str(n)) for place, n in enumerate(numbers)))
+    assert [job.id for job in jobs] == list(map(str, numbers))
+    assert [job.id for job in jobs if job.duplicate] == ["700", *map(str, repeated)]
+    await world.wait_all(jobs)
+    assert ran == ["known", *range(700), *range(701, 999)]

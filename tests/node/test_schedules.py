@@ -7,6 +7,7 @@ import pytest
 
 from cluster import App, Cron, Every, current_job
 from cluster.core.errors import NotFound
+from cluster.core.requests import QueueUpdate
 from tests.node.world import simulated
 
 PARIS = ZoneInfo("Europe/Paris")
@@ -105,3 +106,15 @@ async def test_a_schedule_is_paused_resumed_and_triggered(world):
     assert len(ticks) == 2
     with pytest.raises(NotFound, match="did you mean 'tick'"):
         await world.service.pause_schedule("tock", True)
+
+
+@simulated
+async def test_ticks_stop_at_their_queues_cap_and_go_on_once_there_is_room(world):
+    app, ticks = ticking(world, Every(1, overlap=True))
+    await world.start(app)
+    await world.service.update_queue("default", QueueUpdate(paused=True, max_backlog=3))
+    await asyncio.sleep(10.5)
+    assert (await world.counts())["waiting"] == 3
+    await world.service.update_queue("default", QueueUpdate(paused=False))
+    await asyncio.sleep(3)
+    assert 6 <= len(ticks) <= 7
