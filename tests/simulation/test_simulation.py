@@ -23,6 +23,12 @@ def seeds_where(wanted, count):
     return [seed for seed in range(2000) if wanted(choose(random.Random(seed)))][:count]
 
 
+def freezes_past_the_lease(s):
+    """And has another node to take over."""
+    freezes_often = s.kind == "storm" and "freeze" in s.faults and len(s.faults) < 6
+    return freezes_often and s.config["lease_ttl"] == 2 and len(s.offsets) > 1
+
+
 def test_a_seed_replays_exactly_in_another_process_with_other_hashes():
     seeds = seeds_where(lambda s: len(s.offsets) > 2 and len(s.tasks) > 6 and s.workflows, 3)
     digests = [simulate(seed).journal.digest() for seed in seeds]
@@ -40,11 +46,7 @@ def test_a_seed_replays_exactly_in_another_process_with_other_hashes():
     [
         ("acknowledgement", "G1: acknowledged but not stored", lambda s: s.loss > 0.02),
         ("compare-and-swap", "G2:", lambda s: s.loss > 0.02 and len(s.offsets) > 2),
-        (
-            "watchdog",
-            "G3:",
-            lambda s: "freeze" in s.faults and len(s.faults) < 3 and s.config["lease_ttl"] == 2,
-        ),
+        ("watchdog", "G3:", freezes_past_the_lease),
         ("short-lease", "G4:", lambda s: s.kind == "takeover"),
         ("finished-ids", "G5:", lambda s: True),
         ("delays", "G6:", lambda s: not s.skew),
