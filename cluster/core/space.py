@@ -6,8 +6,10 @@ HURRY_FROM = 0.2  # keep less history
 EVICT_FROM = 0.35  # drop the oldest evictable jobs
 REFUSE_FROM = 0.5  # refuse new jobs; what is left lets the accepted ones finish
 HOLD_FROM = 0.8  # start nothing more: results that must be kept would fill the store
+LAST_RESORT = 0.95  # instead, once it is clear that only accepted jobs can free room, by finishing
 
 HISTORY = 60.0
+_STUCK_AFTER = 15.0  # seconds; by then compaction has freed what it can
 _LOAD_RATE = 50_000  # jobs a second that a joining node loads, at the least
 _SMALL_JOB = 1500  # bytes, with its history
 _GROWTH = 300  # bytes more that a job takes once it has finished
@@ -18,6 +20,11 @@ def history_to_keep(full: int, quota: int, backlog: int) -> float:
     if full < HURRY_FROM * quota:
         return HISTORY
     return max(10.0 if full < 0.9 * REFUSE_FROM * quota else 0.5, backlog / _LOAD_RATE)
+
+
+def hold_from(quota: int, stuck_for: float) -> float:
+    """`stuck_for` is how long work has been held with no finished job left to remove."""
+    return quota * (LAST_RESORT if stuck_for > _STUCK_AFTER else HOLD_FROM)
 
 
 def must_evict(full: int, quota: int, jobs: int, recent_jobs: int) -> bool:

@@ -41,6 +41,8 @@ class Space:
         self._may_compact = True
         self._has_looked = False
         self._waiting = 0  # large writes that have no room yet
+        self._was_unstuck = ctx.loop.time()
+        self._stuck_for = 0.0
         self._changed = Changed()
         self._meter = ctx.background.duty("measuring etcd", self._measure)
         self._compactor = ctx.background.duty("compacting etcd", self._compact)
@@ -50,12 +52,12 @@ class Space:
         return self._is_tight() and space.must_evict(self._full, self.quota, self._jobs(), self._recent_jobs)
 
     def holds_claims(self) -> bool:
-        return self._waiting > 0 or self._full >= space.HOLD_FROM * self.quota
+        return self._waiting > 0 or self._full >= space.hold_from(self.quota, self._stuck_for)
 
     async def reserve(self, size: int) -> bool:
         """Waits for room for a running job's large write. False if this node loses its lease first."""
         cost = space.cost(size)
-        while self._full + self._unmeasured() + cost > space.HOLD_FROM * self.quota:
+        while self._full + self._unmeasured() + cost > space.hold_from(self.quota, self._stuck_for):
             if not self._ctx.holds_lease():
                 return False
             self._waiting += 1
@@ -152,6 +154,10 @@ class Space:
             self._job_counts.popleft()
         self._recent_jobs = max(jobs for _, jobs in self._job_counts)
         self._full = space.fullness(self.used, len(ctx.backlog.entries), self._recent_jobs)
+        is_held = self._waiting > 0 or self._full >= space.HOLD_FROM * self.quota
+        if not is_held or ctx.mirror.tallies or ctx.mirror.ledgers or not ctx.mirror.loaded:
+            self._was_unstuck = now
+        self._stuck_for = now - self._was_unstuck
         self._counted = next(
             (old for time, _, old in reversed(self._samples) if time <= now - _LAG), self._counted
         )

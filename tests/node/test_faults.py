@@ -209,3 +209,23 @@ async def test_a_ping_that_arrives_together_with_its_node_is_answered(world):
     link.flowing.set()
     await asyncio.sleep(0.1)
     assert abs(fast.ctx.now() - world.now()) < 0.1
+
+
+@simulated
+async def test_results_do_not_wait_for_ever_for_room_that_only_their_own_jobs_hold(world):
+    app = App()
+    world.store.quota = 4 * 2**20
+
+    @app.task(keep_success=1)
+    async def grow(data: str) -> str:
+        return data * 6
+
+    await world.start(app, concurrency=1)
+    await world.service.update_queue("default", QueueUpdate(paused=True))
+    for _ in range(12):  # until they are refused
+        await world.service.enqueue([grow.bind("x" * 100_000).request()])
+        await asyncio.sleep(1)
+    assert 5 < (await world.counts())["waiting"] < 12
+    await world.service.update_queue("default", QueueUpdate(paused=False))
+    await asyncio.sleep(400)
+    assert not await world.store.scan(keys.JOB, keys.JOB + "~", 1)

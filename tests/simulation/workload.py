@@ -151,12 +151,12 @@ class Workload:
         else:
             looks = [("why", queue, id), ("why", queue), ("get", "", id), ("list_jobs", JobFilter(), 20)]
             call = rng.choice([*looks, ("queues",), ("gates",), ("nodes",), ("schedules",), ("store_info",)])
-        await self._try(*call)
+        await self.attempt(*call)
         if undo:
             await asyncio.sleep(rng.uniform(0, 4))
-            await self._try(*undo)
+            await self.attempt(*undo)
 
-    async def _try(self, method, *args):
+    async def attempt(self, method, *args):
         async def work(service):
             call = getattr(service, method)(*args)
             return [step async for step in call] if method == "act_on_all" else await call

@@ -8,7 +8,7 @@ from contextvars import Context
 
 from cluster.core import keys
 from cluster.core.errors import ClusterError
-from cluster.core.requests import NewJob, QueueUpdate
+from cluster.core.requests import JobFilter, NewJob, QueueUpdate
 from tests.simulation import audit, faults, scenario
 from tests.simulation.journal import Journal
 from tests.simulation.machine import Machine
@@ -112,6 +112,8 @@ class World:
             await self._ask("update_queue", queue, QueueUpdate(False, 0, clear_rate=True))
         for machine in self.machines:
             await self._ask("drain", machine.name, False)
+        if self.scenario.kind == "flood":
+            await self._free_kept_room()
         await self._until(lambda: not self._unfinished(), "G1: every job to finish", self._unfinished)
         await self._until(lambda: not self.waits, "every wait to end")
         await self._accept_again()
@@ -126,6 +128,16 @@ class World:
         await self._until(lambda: not self._keys(keys.JOB, keys.FRESH_LEDGER), "the last jobs to be filed")
         for machine in self.machines:
             await audit.compare_with_store(self, machine)
+
+    async def _free_kept_room(self):
+        """Jobs may wait for room that a job kept for a day holds. `why` then says to delete it."""
+        for _ in range(_LONGEST_CALM):
+            if not self._unfinished():
+                return
+            await asyncio.sleep(1)
+        for queue in QUEUES:
+            self.journal.note("order", action="delete", queue=queue, id=None)
+            await self._workload.attempt("act_on_all", "delete", JobFilter(queue, "succeeded"), False, False)
 
     async def _accept_again(self):
         payload = '{"name":"last","script":[],"seconds":0,"key":"","pad":"","answer":0}'
